@@ -13,9 +13,9 @@ import (
 	"strings"
 
 	"bulkhead/backends"
-	"bulkhead/internal/guest"
-	"bulkhead/internal/guest/wire"
+	"bulkhead/backends/launch"
 	"bulkhead/internal/mounts"
+	"bulkhead/internal/sandboxinit/wire"
 )
 
 // Backend runs the init under bwrap.
@@ -32,20 +32,20 @@ func (Backend) Isolates() bool { return true }
 
 // Open implements backends.Backend.
 func (b Backend) Open(ctx context.Context, spec backends.Spec) (backends.Sandbox, error) {
-	if err := guest.NoImage(spec.Policy); err != nil {
+	if err := launch.NoImage(spec.Policy); err != nil {
 		return nil, err
 	}
-	config, err := guest.ConfigFor(spec)
+	config, err := launch.ConfigFor(spec)
 	if err != nil {
 		return nil, err
 	}
 	config.Mounted, config.OwnNet = true, !config.OpenNet
-	program, err := guest.FindProgram(cmp.Or(b.Program, "bwrap"), spec.Policy)
+	program, err := launch.FindProgram(cmp.Or(b.Program, "bwrap"), spec.Policy)
 	if err != nil {
 		return nil, &backends.Unavailable{Gap: backends.Gap{Reason: err.Error(), Fix: "install the bubblewrap package"}}
 	}
 	// The init is run from a descriptor, so it is this very binary and needs no place in the sandbox.
-	self, err := os.Open(guest.Self)
+	self, err := os.Open(launch.Self)
 	if err != nil {
 		return nil, err
 	}
@@ -56,13 +56,13 @@ func (b Backend) Open(ctx context.Context, spec backends.Spec) (backends.Sandbox
 	}
 	cmd := exec.Command(program, append(arguments(config, info.Mode()&os.ModeSetuid != 0), "--", "/proc/self/fd/4", wire.InitArg)...)
 	cmd.Dir, cmd.ExtraFiles = "/", []*os.File{spec.Stdin, self}
-	sandbox, err := guest.Launch(cmd)
+	sandbox, err := launch.Start(cmd)
 	if err != nil {
 		return nil, &backends.Unavailable{Gap: backends.Gap{Reason: err.Error(), Fix: "reinstall the bubblewrap package"}}
 	}
 	evidence, err := sandbox.Configure(ctx, config)
 	if unavailable, ok := errors.AsType[*backends.Unavailable](err); ok {
-		unavailable.Gap = guest.NamespaceGap(unavailable.Reason)
+		unavailable.Gap = launch.NamespaceGap(unavailable.Reason)
 		if strings.Contains(unavailable.Reason, "--overlay") {
 			unavailable.Fix = "install bubblewrap 0.11 or later, which can mount overlays"
 		}
@@ -70,7 +70,7 @@ func (b Backend) Open(ctx context.Context, spec backends.Spec) (backends.Sandbox
 	if err != nil {
 		return nil, err
 	}
-	sandbox.Verdict = guest.Judge(spec.Policy, config, evidence, backends.Gap{})
+	sandbox.Verdict = launch.Judge(spec.Policy, config, evidence, backends.Gap{})
 	return sandbox, nil
 }
 
@@ -84,7 +84,7 @@ func arguments(c wire.Config, setuid bool) []string {
 		args = append(args, "--cap-drop", "ALL", "--cap-add", "CAP_SYS_ADMIN", "--cap-add", "CAP_SYS_CHROOT", "--cap-add", "CAP_SETPCAP")
 	}
 	if c.Anonymous {
-		args = append(args, "--uid", strconv.Itoa(guest.Nobody), "--gid", strconv.Itoa(guest.Nobody))
+		args = append(args, "--uid", strconv.Itoa(launch.Nobody), "--gid", strconv.Itoa(launch.Nobody))
 	}
 	sealed := []string{"/", "/dev"}
 	if c.Root { // root needs no capability to write /proc/sys

@@ -8,7 +8,7 @@ import (
 	"time"
 
 	"bulkhead/backends"
-	"bulkhead/internal/guest"
+	"bulkhead/backends/launch"
 	"bulkhead/policy"
 )
 
@@ -20,7 +20,7 @@ func (b Backend) WithProgram(path string) backends.Backend {
 
 // Version returns what bwrap calls itself, such as "bubblewrap 0.8.0", or "" if it cannot be run under p.
 func (b Backend) Version(p policy.Policy) string {
-	program, err := guest.FindProgram(cmp.Or(b.Program, "bwrap"), p)
+	program, err := launch.FindProgram(cmp.Or(b.Program, "bwrap"), p)
 	if err != nil {
 		return ""
 	}

@@ -8,8 +8,8 @@ import (
 
 	"github.com/opencontainers/runtime-spec/specs-go"
 
-	"bulkhead/internal/guest/wire"
 	"bulkhead/internal/mounts"
+	"bulkhead/internal/sandboxinit/wire"
 	"bulkhead/policy"
 )
 

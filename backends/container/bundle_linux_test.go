@@ -4,8 +4,8 @@ import (
 	"strings"
 	"testing"
 
-	"bulkhead/internal/guest/wire"
 	"bulkhead/internal/mounts"
+	"bulkhead/internal/sandboxinit/wire"
 )
 
 // crun makes a bind writable unless the bundle says otherwise. The guests show that on a real crun.

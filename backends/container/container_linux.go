@@ -24,10 +24,10 @@ import (
 	"golang.org/x/sys/unix"
 
 	"bulkhead/backends"
-	"bulkhead/internal/guest"
-	"bulkhead/internal/guest/wire"
+	"bulkhead/backends/launch"
 	"bulkhead/internal/image"
 	"bulkhead/internal/mounts"
+	"bulkhead/internal/sandboxinit/wire"
 	"bulkhead/policy"
 )
 
@@ -57,7 +57,7 @@ func (b Backend) Open(ctx context.Context, spec backends.Spec) (backends.Sandbox
 	if rt.emulates() {
 		spec.Stdin = nil // runsc passes on the standard descriptors only
 	}
-	config, err := guest.ConfigFor(spec)
+	config, err := launch.ConfigFor(spec)
 	if err != nil {
 		return nil, err
 	}
@@ -72,7 +72,7 @@ func (b Backend) Open(ctx context.Context, spec backends.Spec) (backends.Sandbox
 	env := imageEnv(img)
 	config.Path = cmp.Or(env["PATH"], config.Path)
 
-	sandbox, err := launch(order{Runtime: rt, Config: config, Image: img.Root}, spec.Stdin)
+	sandbox, err := startRuntime(order{Runtime: rt, Config: config, Image: img.Root}, spec.Stdin)
 	if err != nil {
 		return nil, err
 	}
@@ -89,7 +89,7 @@ func (b Backend) Open(ctx context.Context, spec backends.Spec) (backends.Sandbox
 	if rt.emulates() {
 		evidence.Namespaces = emulatedNamespaces(evidence.Namespaces, config)
 	}
-	report := guest.Judge(p, config, evidence, backends.Gap{Reason: rt.Name + " did not set up what the bundle asks for", Fix: otherRuntime})
+	report := launch.Judge(p, config, evidence, backends.Gap{Reason: rt.Name + " did not set up what the bundle asks for", Fix: otherRuntime})
 	for g, mechanism := range report.Enforced {
 		report.Enforced[g] = rt.Name + ": " + mechanism
 	}
@@ -164,8 +164,8 @@ func emulatedNamespaces(listed map[string]string, c wire.Config) map[string]stri
 	return namespaces
 }
 
-// launch starts the keeper as root of a user namespace in which that is the only user.
-func launch(o order, stdin *os.File) (*guest.Sandbox, error) {
+// startRuntime starts the keeper as root of a user namespace in which that is the only user.
+func startRuntime(o order, stdin *os.File) (*launch.Sandbox, error) {
 	fd, err := unix.MemfdCreate("order", unix.MFD_CLOEXEC)
 	if err != nil {
 		return nil, err
@@ -175,8 +175,8 @@ func launch(o order, stdin *os.File) (*guest.Sandbox, error) {
 	if err := json.NewEncoder(file).Encode(o); err != nil {
 		return nil, err
 	}
-	sandbox, err := guest.Launch(&exec.Cmd{
-		Path: guest.Self, Args: []string{"bulkhead", keeperArg}, Dir: "/", ExtraFiles: []*os.File{stdin, file},
+	sandbox, err := launch.Start(&exec.Cmd{
+		Path: launch.Self, Args: []string{"bulkhead", keeperArg}, Dir: "/", ExtraFiles: []*os.File{stdin, file},
 		SysProcAttr: &syscall.SysProcAttr{
 			Cloneflags:  unix.CLONE_NEWUSER | unix.CLONE_NEWNS | unix.CLONE_NEWPID,
 			UidMappings: []syscall.SysProcIDMap{{HostID: os.Geteuid(), Size: 1}},
@@ -184,7 +184,7 @@ func launch(o order, stdin *os.File) (*guest.Sandbox, error) {
 		},
 	})
 	if err != nil {
-		return nil, &backends.Unavailable{Gap: guest.NamespaceGap(fmt.Sprintf("user namespaces are not allowed: %v", errors.Unwrap(err)))}
+		return nil, &backends.Unavailable{Gap: launch.NamespaceGap(fmt.Sprintf("user namespaces are not allowed: %v", errors.Unwrap(err)))}
 	}
 	return sandbox, nil
 }
@@ -192,7 +192,7 @@ func launch(o order, stdin *os.File) (*guest.Sandbox, error) {
 // explain finds the fix for a container that did not start.
 func explain(rt ociRuntime, reason string, inImage bool) backends.Gap {
 	if strings.Contains(reason, errNoMounts.Error()) {
-		return guest.NamespaceGap(reason)
+		return launch.NamespaceGap(reason)
 	}
 	gap := backends.Gap{Reason: rt.Name + " failed: " + reason, Fix: otherRuntime}
 	if build, ok := debug.ReadBuildInfo(); ok && inImage && slices.Contains(build.Settings, debug.BuildSetting{Key: "CGO_ENABLED", Value: "1"}) {

@@ -12,7 +12,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"bulkhead/internal/guest/wire"
+	"bulkhead/internal/sandboxinit/wire"
 )
 
 // keeperArg, as the only argument, makes the binary run as a container's keeper.

@@ -14,7 +14,7 @@ import (
 	"github.com/google/go-containerregistry/pkg/authn"
 	"github.com/google/go-containerregistry/pkg/name"
 
-	"bulkhead/internal/guest"
+	"bulkhead/backends/launch"
 	"bulkhead/policy"
 )
 
@@ -56,8 +56,8 @@ func (k keychain) Resolve(target authn.Resource) (authn.Authenticator, error) {
 }
 
 func (k keychain) ResolveContext(ctx context.Context, target authn.Resource) (authn.Authenticator, error) {
-	cmd := exec.CommandContext(ctx, guest.Self, loginArg, target.String())
-	cmd.Env, cmd.Dir, cmd.WaitDelay = append(os.Environ(), "PATH="+guest.TrustedPath(k.policy)), "/", time.Second
+	cmd := exec.CommandContext(ctx, launch.Self, loginArg, target.String())
+	cmd.Env, cmd.Dir, cmd.WaitDelay = append(os.Environ(), "PATH="+launch.TrustedPath(k.policy)), "/", time.Second
 	for _, variable := range []string{"DOCKER_CONFIG", "REGISTRY_AUTH_FILE"} { // either may be relative
 		if path, err := filepath.Abs(os.Getenv(variable)); err == nil && os.Getenv(variable) != "" {
 			cmd.Env = append(cmd.Env, variable+"="+path)

@@ -12,10 +12,10 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"bulkhead/internal/guest"
-	"bulkhead/internal/guest/inside"
-	"bulkhead/internal/guest/wire"
+	"bulkhead/backends/launch"
 	"bulkhead/internal/mounts"
+	"bulkhead/internal/sandboxinit/inside"
+	"bulkhead/internal/sandboxinit/wire"
 	"bulkhead/policy"
 )
 
@@ -206,7 +206,7 @@ func furnish(plan mounts.Plan) error {
 			return fmt.Errorf("link %s: %w", m.Target, err)
 		}
 	}
-	self, err := os.Open(guest.Self)
+	self, err := os.Open(launch.Self)
 	if err != nil {
 		return err
 	}

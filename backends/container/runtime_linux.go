@@ -7,8 +7,8 @@ import (
 	"slices"
 	"strings"
 
-	"bulkhead/internal/guest"
-	"bulkhead/internal/guest/wire"
+	"bulkhead/backends/launch"
+	"bulkhead/internal/sandboxinit/wire"
 	"bulkhead/policy"
 )
 
@@ -34,9 +34,9 @@ func findRuntime(p policy.Policy) (ociRuntime, error) {
 	}
 	var first error
 	for _, name := range names {
-		path, err := guest.FindProgram(name, p)
+		path, err := launch.FindProgram(name, p)
 		if first = cmp.Or(first, err); err != nil && name == "runc" { // Debian puts it where only root's PATH looks
-			path, err = guest.FindProgram("/usr/sbin/runc", p)
+			path, err = launch.FindProgram("/usr/sbin/runc", p)
 		}
 		if err == nil {
 			return ociRuntime{Name: filepath.Base(name), Path: path}, nil

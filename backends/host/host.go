@@ -5,7 +5,7 @@ import (
 	"context"
 
 	"bulkhead/backends"
-	"bulkhead/internal/guest"
+	"bulkhead/backends/launch"
 	"bulkhead/policy"
 )
 
@@ -20,7 +20,7 @@ func (Backend) Isolates() bool { return false }
 
 // Open implements backends.Backend.
 func (Backend) Open(ctx context.Context, spec backends.Spec) (backends.Sandbox, error) {
-	if err := guest.NoImage(spec.Policy); err != nil {
+	if err := launch.NoImage(spec.Policy); err != nil {
 		return nil, err
 	}
 	if spec.Policy.Access == policy.Review {

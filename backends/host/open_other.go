@@ -6,14 +6,14 @@ import (
 	"context"
 
 	"bulkhead/backends"
-	"bulkhead/internal/guest"
-	"bulkhead/internal/guest/direct"
+	"bulkhead/backends/launch"
+	"bulkhead/internal/sandboxinit/direct"
 )
 
 // open runs the init inside this process. The tag portable makes Linux do so too, for tests.
 func open(_ context.Context, spec backends.Spec) (backends.Sandbox, error) {
 	if spec.Policy.Limits.FileSize > 0 {
-		return nil, &backends.Unavailable{Gap: guest.NeedsLinux()}
+		return nil, &backends.Unavailable{Gap: launch.NeedsLinux()}
 	}
 	return sandbox{direct.Start()}, nil
 }
@@ -21,9 +21,9 @@ func open(_ context.Context, spec backends.Spec) (backends.Sandbox, error) {
 type sandbox struct{ *direct.Init }
 
 func (sandbox) Report() backends.Report {
-	report := guest.Unconfined(false)
+	report := launch.Unconfined(false)
 	for g, gap := range report.Missing {
-		gap.Fix = guest.NeedsLinux().Fix
+		gap.Fix = launch.NeedsLinux().Fix
 		report.Missing[g] = gap
 	}
 	return report

@@ -17,7 +17,7 @@ import (
 
 	"bulkhead/backends"
 	"bulkhead/backends/kubernetes/agent"
-	"bulkhead/internal/guest"
+	"bulkhead/backends/launch"
 	"bulkhead/internal/mounts"
 	"bulkhead/policy"
 )
@@ -32,7 +32,7 @@ type kubectl struct {
 }
 
 func findKubectl(ctx context.Context, p policy.Policy, pod string) (*kubectl, error) {
-	path, err := guest.FindProgram("kubectl", p)
+	path, err := launch.FindProgram("kubectl", p)
 	if err != nil {
 		return nil, unavailable("install kubectl outside the workspace, writable by its owner alone", "%v", err)
 	}
@@ -55,7 +55,7 @@ func findKubectl(ctx context.Context, p policy.Policy, pod string) (*kubectl, er
 			return nil, unavailable("move it elsewhere", "the kubeconfig %s is in the workspace or a --read path, where commands could read or change it", configs[i])
 		}
 	}
-	k.env = append(k.env, "KUBECONFIG="+strings.Join(configs, ":"), "PATH="+guest.TrustedPath(p), "KUBERC=off")
+	k.env = append(k.env, "KUBECONFIG="+strings.Join(configs, ":"), "PATH="+launch.TrustedPath(p), "KUBERC=off")
 
 	// The user may switch context while the pod lives. Inside a cluster there is none, and this fails.
 	current, err := k.run(ctx, nil, "config", "view", "--minify", "--output=jsonpath={.contexts[0].context.namespace} {.current-context}")
@@ -118,7 +118,7 @@ func (k *kubectl) hireJanitor() (*janitor, error) {
 	}
 	defer r.Close()
 	cmd := k.command(context.Background(), "delete", "pod", k.pod, "--wait=false", "--ignore-not-found")
-	cmd.Path, cmd.Args, cmd.Stdin = guest.Self, append([]string{"bulkhead", agent.Arg, agent.Afterwards}, cmd.Args...), r
+	cmd.Path, cmd.Args, cmd.Stdin = launch.Self, append([]string{"bulkhead", agent.Arg, agent.Afterwards}, cmd.Args...), r
 	if err := cmd.Start(); err != nil {
 		return nil, errors.Join(err, w.Close())
 	}

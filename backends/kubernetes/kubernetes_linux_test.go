@@ -8,7 +8,7 @@ import (
 	"testing"
 
 	"bulkhead/backends/kubernetes/agent"
-	"bulkhead/internal/guest/wire"
+	"bulkhead/internal/sandboxinit/wire"
 	"bulkhead/internal/seccomp"
 	"bulkhead/policy"
 )

@@ -13,7 +13,7 @@ import (
 	"os"
 
 	"bulkhead/backends/kubernetes/agent"
-	"bulkhead/internal/guest"
+	"bulkhead/backends/launch"
 	"bulkhead/internal/mounts"
 )
 
@@ -30,7 +30,7 @@ chmod 555 %[3]s; exec %[3]s %[6]s %[7]s`, installed, sum, agent.Binary, block, b
 
 // load gives the loader this binary, which then unpacks the files that follow it.
 func (b Backend) load(ctx context.Context, k *kubectl, l layout) error {
-	self, err := os.Open(guest.Self)
+	self, err := os.Open(launch.Self)
 	if err != nil {
 		return err
 	}

@@ -12,7 +12,7 @@ import (
 
 	"bulkhead/backends"
 	"bulkhead/backends/kubernetes/agent"
-	"bulkhead/internal/guest"
+	"bulkhead/backends/launch"
 	"bulkhead/internal/mounts"
 	"bulkhead/policy"
 )
@@ -116,7 +116,7 @@ func manifest(name string, p policy.Policy, l layout, loader string) object {
 	spec := object{
 		"restartPolicy": "Never", "automountServiceAccountToken": false, "enableServiceLinks": false, "terminationGracePeriodSeconds": 1,
 		"nodeSelector": object{"kubernetes.io/os": "linux", "kubernetes.io/arch": runtime.GOARCH}, // it runs this very binary
-		"securityContext": object{"runAsNonRoot": true, "runAsUser": guest.Nobody, "runAsGroup": guest.Nobody,
+		"securityContext": object{"runAsNonRoot": true, "runAsUser": launch.Nobody, "runAsGroup": launch.Nobody,
 			"seccompProfile": object{"type": "RuntimeDefault"}},
 		"volumes": append(volumes, object{"name": "tmp", "emptyDir": scratch}),
 		// The outer shell stays process 1, which timeout could not end.

@@ -13,8 +13,9 @@ import (
 
 	"bulkhead/backends"
 	"bulkhead/backends/kubernetes/agent"
-	"bulkhead/internal/guest"
-	"bulkhead/internal/guest/wire"
+	"bulkhead/backends/launch"
+	"bulkhead/internal/sandboxinit"
+	"bulkhead/internal/sandboxinit/wire"
 	"bulkhead/policy"
 )
 
@@ -23,14 +24,14 @@ const fateWithin = 20 * time.Second
 
 // sandbox implements backends.RemoteSandbox. There is one connection and it is never made again, so nothing runs twice.
 type sandbox struct {
-	*guest.Sandbox // kubectl exec, with the init's stream in place of its pipes
-	kubectl        *kubectl
-	link           *agent.Link
-	lost           chan struct{}
-	silent         atomic.Bool
-	trouble        atomic.Pointer[string]
-	janitor        *janitor
-	closing        sync.Once
+	*launch.Sandbox // kubectl exec, with the init's stream in place of its pipes
+	kubectl         *kubectl
+	link            *agent.Link
+	lost            chan struct{}
+	silent          atomic.Bool
+	trouble         atomic.Pointer[string]
+	janitor         *janitor
+	closing         sync.Once
 
 	collecting sync.Mutex
 	lastStream uint32
@@ -39,7 +40,7 @@ type sandbox struct {
 
 // connect owns the janitor from here on.
 func connect(ctx context.Context, k *kubectl, j *janitor, p policy.Policy, l layout, e evidence) (backends.Sandbox, error) {
-	child, err := guest.Launch(k.exec(context.Background(), sandboxName, agent.Binary, agent.Arg, agent.Relay))
+	child, err := launch.Start(k.exec(context.Background(), sandboxName, agent.Binary, agent.Arg, agent.Relay))
 	if err != nil {
 		j.dismiss()
 		return nil, err
@@ -125,7 +126,7 @@ func (s *sandbox) Collect(keep func(archive io.Reader) error) error {
 	}
 	select {
 	case <-s.lost:
-		return guest.ErrLost
+		return sandboxinit.ErrLost
 	default:
 		return err
 	}

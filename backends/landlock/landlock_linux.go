@@ -13,10 +13,10 @@ import (
 	"golang.org/x/sys/unix"
 
 	"bulkhead/backends"
-	"bulkhead/internal/guest"
-	"bulkhead/internal/guest/ahead"
-	"bulkhead/internal/guest/inside"
-	"bulkhead/internal/guest/wire"
+	"bulkhead/backends/launch"
+	"bulkhead/internal/sandboxinit/inside"
+	"bulkhead/internal/sandboxinit/prestart"
+	"bulkhead/internal/sandboxinit/wire"
 	"bulkhead/policy"
 )
 
@@ -32,15 +32,15 @@ func (Backend) Isolates() bool { return true }
 // Open implements backends.Backend. It tries all namespaces, then all but the one that needs a fresh /proc, which
 // containers often refuse, and then none.
 func (Backend) Open(ctx context.Context, spec backends.Spec) (backends.Sandbox, error) {
-	if err := guest.NoImage(spec.Policy); err != nil {
+	if err := launch.NoImage(spec.Policy); err != nil {
 		return nil, err
 	}
 	if abi, gap := inside.LandlockABI(); abi == 0 {
 		return nil, &backends.Unavailable{Gap: backends.Gap{Reason: gap, Fix: "use Linux 5.13 or later with landlock in the kernel's lsm= list"}}
 	}
-	configFor := sync.OnceValues(func() (wire.Config, error) { return guest.ConfigFor(spec) })
+	configFor := sync.OnceValues(func() (wire.Config, error) { return launch.ConfigFor(spec) })
 	var gap backends.Gap
-	for _, namespaces := range []uintptr{ahead.AllNamespaces, ahead.AllNamespaces &^ unix.CLONE_NEWPID, 0} {
+	for _, namespaces := range []uintptr{prestart.AllNamespaces, prestart.AllNamespaces &^ unix.CLONE_NEWPID, 0} {
 		if p := spec.Policy; namespaces == 0 && (p.MountAt != "" || p.Access == policy.Review || p.Net.Bridged()) {
 			break // Landlock alone can neither move nor overlay the workspace, nor give a loopback
 		} else if p.Net.Open {
@@ -51,18 +51,18 @@ func (Backend) Open(ctx context.Context, spec backends.Spec) (backends.Sandbox, 
 		if !ok || unavailable.Fix != "" {
 			return sandbox, err
 		}
-		gap = guest.NamespaceGap(unavailable.Reason)
+		gap = launch.NamespaceGap(unavailable.Reason)
 	}
 	return nil, &backends.Unavailable{Gap: gap}
 }
 
 func open(ctx context.Context, spec backends.Spec, configFor func() (wire.Config, error), namespaces uintptr, gap backends.Gap) (backends.Sandbox, error) {
-	cmd := guest.Command()
+	cmd := launch.Command()
 	cmd.ExtraFiles = []*os.File{spec.Stdin}
 	if namespaces != 0 {
 		cmd.SysProcAttr = namespaced(namespaces, spec.Policy)
 	}
-	sandbox, err := guest.Launch(cmd)
+	sandbox, err := launch.Start(cmd)
 	if err != nil {
 		return nil, &backends.Unavailable{Gap: backends.Gap{Reason: fmt.Sprintf("user namespaces are not allowed: %v", errors.Unwrap(err))}}
 	}
@@ -76,18 +76,18 @@ func open(ctx context.Context, spec backends.Spec, configFor func() (wire.Config
 	if err != nil {
 		return nil, err
 	}
-	sandbox.Verdict = guest.Judge(spec.Policy, config, evidence, gap)
+	sandbox.Verdict = launch.Judge(spec.Policy, config, evidence, gap)
 	return sandbox, nil
 }
 
 func namespaced(namespaces uintptr, p policy.Policy) *syscall.SysProcAttr {
-	attributes := ahead.Namespaced(namespaces)
+	attributes := prestart.Namespaced(namespaces)
 	if p.Access == policy.Review { // an overlay copies files up with the rights of whoever mounted it
 		attributes.AmbientCaps = append(attributes.AmbientCaps, unix.CAP_DAC_OVERRIDE, unix.CAP_FOWNER, unix.CAP_CHOWN)
 	}
 	if p.Anonymous {
-		attributes.UidMappings = []syscall.SysProcIDMap{{ContainerID: guest.Nobody, HostID: os.Geteuid(), Size: 1}}
-		attributes.GidMappings = []syscall.SysProcIDMap{{ContainerID: guest.Nobody, HostID: os.Getegid(), Size: 1}}
+		attributes.UidMappings = []syscall.SysProcIDMap{{ContainerID: launch.Nobody, HostID: os.Geteuid(), Size: 1}}
+		attributes.GidMappings = []syscall.SysProcIDMap{{ContainerID: launch.Nobody, HostID: os.Getegid(), Size: 1}}
 	}
 	return attributes
 }

@@ -7,8 +7,8 @@ import (
 
 	"bulkhead/backends"
 	"bulkhead/backends/host"
+	"bulkhead/backends/launch"
 	"bulkhead/internal/config"
-	"bulkhead/internal/guest"
 )
 
 // all lists Linux's backends too, so that naming one gets the reason why it is not here.
@@ -22,5 +22,5 @@ func (a absent) Name() string   { return string(a) }
 func (a absent) Isolates() bool { return a != "cgroups" }
 
 func (absent) Open(context.Context, backends.Spec) (backends.Sandbox, error) {
-	return nil, &backends.Unavailable{Gap: guest.NeedsLinux()}
+	return nil, &backends.Unavailable{Gap: launch.NeedsLinux()}
 }

@@ -17,9 +17,9 @@ import (
 
 	"bulkhead/internal/approval"
 	"bulkhead/internal/engine"
-	"bulkhead/internal/guest/ahead"
 	"bulkhead/internal/jobs"
 	"bulkhead/internal/platform"
+	"bulkhead/internal/sandboxinit/prestart"
 )
 
 // console joins a command to Bulkhead's own standard descriptors. The command never gets the user's terminal itself, or
@@ -92,7 +92,7 @@ func (c *console) connect(r *engine.Request) {
 	case a.StdinTerminal || stdin == nil || same(stdin, null):
 	case c.isTerminal[0]:
 		r.OpenStdin = true
-	case stdin.Mode()&os.ModeNamedPipe != 0 && ahead.AnonymousPipe(0):
+	case stdin.Mode()&os.ModeNamedPipe != 0 && prestart.AnonymousPipe(0):
 		a.StdinPipe, r.Stdin = os.Stdin, stdinReader{}
 	default:
 		r.Stdin = stdinReader{}

@@ -13,10 +13,10 @@ import (
 
 	"bulkhead/backends"
 	"bulkhead/internal/engine"
-	"bulkhead/internal/guest/ahead"
-	"bulkhead/internal/guest/wire"
 	"bulkhead/internal/jobs"
 	"bulkhead/internal/mounts"
+	"bulkhead/internal/sandboxinit/prestart"
+	"bulkhead/internal/sandboxinit/wire"
 	"bulkhead/policy"
 )
 
@@ -52,7 +52,7 @@ func runCommand(all Backends) *cobra.Command {
 		}
 		defer e.Close()
 		if p := e.Policy(); p.Limits != (policy.Limits{}) {
-			ahead.Discard() // it would be left in the cgroup that Bulkhead may have to empty
+			prestart.Discard() // it would be left in the cgroup that Bulkhead may have to empty
 		}
 		if err := evidence.prepare(e); err != nil {
 			return err

@@ -12,8 +12,8 @@ import (
 	"bulkhead/backends"
 	"bulkhead/internal/denials"
 	"bulkhead/internal/guard"
-	"bulkhead/internal/guest"
 	"bulkhead/internal/jobs"
+	"bulkhead/internal/sandboxinit"
 	"bulkhead/policy"
 )
 
@@ -26,7 +26,7 @@ type box struct {
 	report    backends.Report
 	missing   map[policy.Guarantee]string
 	env       environment
-	client    *guest.Client
+	client    *sandboxinit.Client
 	guard     *guard.Guard
 	grants    grantedDirs
 	single    bool     // it ends with its one command
@@ -49,7 +49,7 @@ type box struct {
 }
 
 func (e *Engine) newBox(l *lane, p policy.Policy, backend string, sandbox backends.Sandbox, g *guard.Guard) *box {
-	b := &box{lane: l, policy: p, digest: p.Digest(), backend: backend, client: guest.NewClient(sandbox),
+	b := &box{lane: l, policy: p, digest: p.Digest(), backend: backend, client: sandboxinit.NewClient(sandbox),
 		guard: g, jobs: map[*jobs.Job]Caller{}, hostsSeen: map[hostSeen]bool{}, missing: map[policy.Guarantee]string{},
 		reason: jobs.Killed, why: "the sandbox died while the job was running; the next command gets a new one"}
 	b.copied, _ = sandbox.(*copied)

@@ -11,9 +11,9 @@ import (
 	"bulkhead/backends"
 	"bulkhead/internal/changes"
 	"bulkhead/internal/guard"
-	"bulkhead/internal/guest"
 	"bulkhead/internal/jobs"
 	"bulkhead/internal/mounts"
+	"bulkhead/internal/sandboxinit"
 	"bulkhead/policy"
 )
 
@@ -119,7 +119,7 @@ func (b *box) collect() {
 	}
 	switch err := c.Collect(c.copy.Receive); {
 	case err == nil:
-	case errors.Is(err, guest.ErrLost):
+	case errors.Is(err, sandboxinit.ErrLost):
 		b.tell(guard.Event{Text: "the sandbox was lost before its latest changes to the workspace came back"})
 	default:
 		b.tell(guard.Event{Text: "the changes to the workspace did not come back, and end with the sandbox unless a later command's do: " + err.Error()})

@@ -7,9 +7,9 @@ import (
 	"sync"
 
 	"bulkhead/backends"
+	"bulkhead/backends/launch"
 	"bulkhead/internal/egress/hosts"
 	"bulkhead/internal/guard"
-	"bulkhead/internal/guest"
 	"bulkhead/internal/jobs"
 	"bulkhead/internal/workspace"
 	"bulkhead/policy"
@@ -156,7 +156,7 @@ func (e *Engine) reuse(ctx context.Context, l *lane, spec backends.Spec, detache
 func (e *Engine) open(ctx context.Context, l *lane, spec backends.Spec, detached bool) (b *box, err error) {
 	const tries = 5
 	for range tries {
-		if b, err = e.openOnce(ctx, l, spec); !errors.Is(err, guest.ErrChanged) {
+		if b, err = e.openOnce(ctx, l, spec); !errors.Is(err, launch.ErrChanged) {
 			break
 		}
 	}

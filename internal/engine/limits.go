@@ -11,11 +11,11 @@ import (
 
 	"bulkhead/backends"
 	"bulkhead/internal/denials"
-	"bulkhead/internal/guest"
-	"bulkhead/internal/guest/ahead"
-	"bulkhead/internal/guest/wire"
 	"bulkhead/internal/limits"
 	"bulkhead/internal/platform"
+	"bulkhead/internal/sandboxinit"
+	"bulkhead/internal/sandboxinit/prestart"
+	"bulkhead/internal/sandboxinit/wire"
 	"bulkhead/policy"
 )
 
@@ -31,7 +31,7 @@ func (e *Engine) openCgroups() *cgroups {
 	c.opening.Do(func() {
 		// Opening may move the server into a new scope. An init that was started ahead would stay behind, where its commands
 		// could not be moved from.
-		ahead.Discard()
+		prestart.Discard()
 		var err error
 		c.tree, err = limits.Open(limits.Options{Parent: e.config.Settings.CgroupParent, Total: cgroupLimits(e.config.Policy.Limits.Total)})
 		if unavailable, ok := errors.AsType[*limits.UnavailableError](err); ok {
@@ -152,12 +152,12 @@ func (b *box) checkLimits() error {
 
 // process is a command's first process, with the cgroup that holds its tree.
 type process struct {
-	*guest.Process
+	*sandboxinit.Process
 	group *limits.Group // nil without limits
 }
 
 // startProcess starts a process. With limits it is gated, so it is in its cgroup before it runs anything.
-func (b *box) startProcess(start wire.Start, sink guest.Sink) (*process, error) {
+func (b *box) startProcess(start wire.Start, sink sandboxinit.Sink) (*process, error) {
 	started, err := b.client.Start(start, sink)
 	if err != nil {
 		return nil, err

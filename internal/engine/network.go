@@ -16,7 +16,7 @@ import (
 	"bulkhead/internal/denials"
 	"bulkhead/internal/egress"
 	"bulkhead/internal/egress/hosts"
-	"bulkhead/internal/guest/wire"
+	"bulkhead/internal/sandboxinit/wire"
 	"bulkhead/internal/workspace"
 	"bulkhead/policy"
 )

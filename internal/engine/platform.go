@@ -4,7 +4,7 @@ import (
 	"os"
 	"strings"
 
-	"bulkhead/internal/guest"
+	"bulkhead/backends/launch"
 	"bulkhead/internal/platform"
 	"bulkhead/internal/rules"
 	"bulkhead/policy"
@@ -15,7 +15,7 @@ func CheckPlatform(p policy.Policy) error {
 	if platform.Linux || p.Unconfined {
 		return nil
 	}
-	gap := guest.NeedsLinux()
+	gap := launch.NeedsLinux()
 	refusal := refuse("no_backend", gap.Fix, "profile %q needs a sandbox: %s", p.Profile, gap.Reason)
 	refusal.Missing = map[policy.Guarantee]string{}
 	for _, g := range p.Require {

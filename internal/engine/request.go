@@ -10,9 +10,9 @@ import (
 	"strings"
 	"time"
 
-	"bulkhead/internal/guest/wire"
 	"bulkhead/internal/jobs"
 	"bulkhead/internal/platform"
+	"bulkhead/internal/sandboxinit/wire"
 	"bulkhead/policy"
 )
 
@@ -110,8 +110,8 @@ func (r Request) validate() error {
 	return nil
 }
 
-// launch is a request worked out for one sandbox.
-type launch struct {
+// prepared is a request worked out for one sandbox.
+type prepared struct {
 	start wire.Start
 	state shellState
 	// script is what a gated process reads before anything else.
@@ -119,8 +119,8 @@ type launch struct {
 	session *session // nil if the command cannot change one
 }
 
-func (e *Engine) describe(b *box, r Request) launch {
-	l := launch{state: shellState{env: maps.Clone(b.env.pipes)}}
+func (e *Engine) describe(b *box, r Request) prepared {
+	l := prepared{state: shellState{env: maps.Clone(b.env.pipes)}}
 	if r.Terminal != nil && (r.Attach == nil || !r.Attach.Plain) {
 		l.state.env, l.start.Size = maps.Clone(b.env.terminal), *r.Terminal
 		if r.Attach == nil {

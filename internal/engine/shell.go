@@ -23,7 +23,7 @@ const (
 )
 
 // hold puts a gate in front of a program, so that it can be moved into its cgroup before it runs.
-func (l *launch) hold() {
+func (l *prepared) hold() {
 	program := l.start.Argv
 	l.start.Argv, l.start.Gated = []string{"", "-c", gate + `exec "$@" 3<&-`, "bulkhead"}, true
 	if program[0] == "" {
@@ -38,7 +38,7 @@ var eager = []string{"BASH_ENV", "GCONV_PATH", "PS4", "SSH_CLIENT", "SSH2_CLIENT
 
 // withhold returns the environment without the variables that would make a shell run code before its gate opens, which
 // is before the command is recorded and limited. The script sets them instead.
-func (l *launch) withhold() map[string]string {
+func (l *prepared) withhold() map[string]string {
 	env := maps.Clone(l.state.env)
 	for name, value := range l.state.env {
 		if strings.HasPrefix(name, "LD_") || slices.Contains(eager, name) {
@@ -51,7 +51,7 @@ func (l *launch) withhold() map[string]string {
 }
 
 // gateScript is what opens the gate. A shell that has waited may find that its directory was replaced meanwhile.
-func (l launch) gateScript(command, statePath string) string {
+func (l prepared) gateScript(command, statePath string) string {
 	if !l.start.State {
 		return l.script + opened
 	}

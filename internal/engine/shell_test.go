@@ -42,7 +42,7 @@ func TestNothingRunsBeforeTheGateOpens(t *testing.T) {
 	if err := os.WriteFile(home+"/.bashrc", []byte("echo bashrc\n"), 0o600); err != nil {
 		t.Fatal(err)
 	}
-	l := launch{state: shellState{env: map[string]string{"HOME": home, "PATH": os.Getenv("PATH"), "SSH_CLIENT": "kept",
+	l := prepared{state: shellState{env: map[string]string{"HOME": home, "PATH": os.Getenv("PATH"), "SSH_CLIENT": "kept",
 		"BASH_FUNC_.%%": `() { echo function; builtin . "$@"; }`}}}
 	l.start.Argv = []string{"printenv", "SSH_CLIENT"}
 	l.hold()

@@ -4,8 +4,8 @@ import (
 	"slices"
 	"time"
 
-	"bulkhead/internal/guest/wire"
 	"bulkhead/internal/platform"
+	"bulkhead/internal/sandboxinit/wire"
 )
 
 // spareShell is a shell that was started ahead of its command, which takes its start-up off the caller's wait.

@@ -14,19 +14,19 @@ import (
 
 	"bulkhead/backends"
 	"bulkhead/internal/audit"
-	"bulkhead/internal/guest"
-	"bulkhead/internal/guest/wire"
 	"bulkhead/internal/jobs"
 	"bulkhead/internal/logging"
 	"bulkhead/internal/platform"
 	"bulkhead/internal/rules"
+	"bulkhead/internal/sandboxinit"
+	"bulkhead/internal/sandboxinit/wire"
 	"bulkhead/policy"
 )
 
 // run is one command on its way through the engine.
 type run struct {
 	Request
-	launch
+	prepared
 	receipt  backends.Receipt
 	box      *box
 	leave    func() // gives the box back
@@ -99,7 +99,7 @@ func (e *Engine) start(ctx context.Context, r *run) error {
 		if r.box.single {
 			r.box.close("", "")
 		}
-		if r.leave(); !errors.Is(err, guest.ErrLost) || !r.start.Gated || retried {
+		if r.leave(); !errors.Is(err, sandboxinit.ErrLost) || !r.start.Gated || retried {
 			return r.explain(err)
 		}
 	}
@@ -109,7 +109,7 @@ var errCancelled = refuse("cancelled", "send it again", "the call was cancelled 
 
 func (e *Engine) spawn(r *run) (err error) {
 	b := r.box
-	r.launch = e.describe(b, r.Request)
+	r.prepared = e.describe(b, r.Request)
 	r.receipt.Backend, r.receipt.PolicyDigest, r.receipt.Cwd = b.backend, b.digest, r.state.cwd
 	r.receipt.Enforced, r.receipt.Missing = b.report.Enforced, b.missing
 	r.receipt.Network, r.receipt.Image, r.receipt.Started = networkMode(b.policy), b.report.Image, time.Now()
@@ -178,7 +178,7 @@ func (e *Engine) outputs(r *run) (writers [2]io.Writer, drained func()) {
 func (r *run) explain(err error) error {
 	failure, ok := errors.AsType[*wire.Failure](err)
 	switch {
-	case errors.Is(err, guest.ErrLost):
+	case errors.Is(err, sandboxinit.ErrLost):
 		return refuse("sandbox_lost", "check whether the command had any effect, then send it again", "the sandbox ended while the command was starting")
 	case !ok:
 		return err

@@ -10,10 +10,10 @@ import (
 
 	"bulkhead/backends"
 	"bulkhead/internal/denials"
-	"bulkhead/internal/guest/wire"
 	"bulkhead/internal/jobs"
 	"bulkhead/internal/logging"
 	"bulkhead/internal/platform"
+	"bulkhead/internal/sandboxinit/wire"
 )
 
 // supervise owns a job from its start until its end is recorded.

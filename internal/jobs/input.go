@@ -9,8 +9,8 @@ import (
 	"time"
 
 	"bulkhead/backends"
-	"bulkhead/internal/guest/wire"
 	"bulkhead/internal/jobs/text"
+	"bulkhead/internal/sandboxinit/wire"
 )
 
 const (

@@ -8,10 +8,10 @@ import (
 	"time"
 
 	"bulkhead/backends"
-	"bulkhead/internal/guest"
-	"bulkhead/internal/guest/wire"
 	"bulkhead/internal/jobs/screen"
 	"bulkhead/internal/jobs/text"
+	"bulkhead/internal/sandboxinit"
+	"bulkhead/internal/sandboxinit/wire"
 )
 
 // Why a job ended.
@@ -56,7 +56,7 @@ type Job struct {
 	ID string
 
 	options Options
-	process *guest.Process
+	process *sandboxinit.Process
 	bound   chan struct{}
 	screen  *screen.Screen
 	done    chan struct{}
@@ -94,12 +94,12 @@ func New(options Options) *Job {
 }
 
 // Bind joins the job to its process.
-func (j *Job) Bind(process *guest.Process) {
+func (j *Job) Bind(process *sandboxinit.Process) {
 	j.process = process
 	close(j.bound)
 }
 
-// Output implements guest.Sink.
+// Output implements sandboxinit.Sink.
 func (j *Job) Output(stderr bool, data []byte) {
 	stream := 0
 	if stderr {
@@ -126,7 +126,7 @@ func (j *Job) Output(stderr bool, data []byte) {
 	j.notify()
 }
 
-// Drained implements guest.Sink.
+// Drained implements sandboxinit.Sink.
 func (j *Job) Drained() {
 	if j.options.Drained != nil {
 		j.options.Drained()

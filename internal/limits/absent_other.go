@@ -5,7 +5,7 @@ package limits
 import (
 	"io"
 
-	"bulkhead/internal/guest"
+	"bulkhead/backends/launch"
 )
 
 // Cgroups are Linux's. Elsewhere Open fails, so no value of these types is ever made, and they only declare what callers name.
@@ -26,4 +26,4 @@ type (
 )
 
 // Open fails with an *UnavailableError.
-func Open(Options) (*Tree, error) { return nil, new(UnavailableError(guest.NeedsLinux())) }
+func Open(Options) (*Tree, error) { return nil, new(UnavailableError(launch.NeedsLinux())) }

@@ -21,7 +21,7 @@ var layers = []string{
 	"internal/jobs internal/rules internal/audit internal/changes internal/egress internal/alerts internal/approval internal/attest " +
 		"internal/denials internal/evaluator internal/guard internal/workspace internal/limits internal/logging internal/config",
 	"backends/host backends/bubblewrap backends/landlock backends/cgroups backends/container backends/kubernetes",
-	"internal/guest internal/mounts internal/seccomp internal/image",
+	"backends/launch internal/sandboxinit internal/mounts internal/seccomp internal/image",
 	"backends",
 	"profiles internal/tomlfile",
 	"policy internal/platform",
@@ -69,7 +69,7 @@ func TestTheInitAndItsHeadStartComeEarly(t *testing.T) {
 	for _, match := range regexp.MustCompile(`(?m)^init (\S+)`).FindAllStringSubmatch(f.Run("--version").Stderr, -1) {
 		order = append(order, match[1])
 	}
-	for early, late := range map[string]string{"bulkhead/cmd/bulkhead/internal/early": "encoding/json", "bulkhead/internal/guest/inside": "crypto/tls"} {
+	for early, late := range map[string]string{"bulkhead/cmd/bulkhead/internal/early": "encoding/json", "bulkhead/internal/sandboxinit/inside": "crypto/tls"} {
 		if at := slices.Index(order, early); at < 0 || at > slices.Index(order, late) {
 			t.Errorf("%s is initialised after %s: %v", early, late, order)
 		}

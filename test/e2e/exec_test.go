@@ -9,7 +9,7 @@ import (
 	"testing"
 	"unicode/utf8"
 
-	"bulkhead/internal/guest/wire"
+	"bulkhead/internal/sandboxinit/wire"
 	"bulkhead/test/harness"
 )
 

@@ -8,7 +8,7 @@ import (
 	"bulkhead/backends"
 	"bulkhead/backends/bubblewrap"
 	"bulkhead/backends/landlock"
-	"bulkhead/internal/guest"
+	"bulkhead/internal/sandboxinit"
 	"bulkhead/profiles"
 )
 
@@ -21,14 +21,14 @@ func TestSandboxesOutliveTheThreadsThatOpenedThem(t *testing.T) {
 		}
 		p, err := profiles.Builtin("workspace")
 		p.Workspace, p.ReadOnly = t.TempDir(), nil
-		var clients []*guest.Client
+		var clients []*sandboxinit.Client
 		for range 25 {
 			opened := make(chan error)
 			go func() {
 				runtime.LockOSThread() // never unlocked, so the thread ends with the goroutine
 				sandbox, err := backend.Open(t.Context(), backends.Spec{Policy: p})
 				if err == nil {
-					client := guest.NewClient(sandbox)
+					client := sandboxinit.NewClient(sandbox)
 					clients = append(clients, client)
 					t.Cleanup(func() { _ = client.Close() })
 				}

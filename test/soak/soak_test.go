@@ -17,7 +17,7 @@ import (
 	"time"
 
 	"bulkhead/internal/audit"
-	"bulkhead/internal/guest/wire"
+	"bulkhead/internal/sandboxinit/wire"
 	"bulkhead/test/harness"
 )
 

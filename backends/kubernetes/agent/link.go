@@ -10,7 +10,7 @@ import (
 	"net/netip"
 	"time"
 
-	"bulkhead/internal/guest/wire"
+	"bulkhead/internal/sandboxinit/wire"
 	"bulkhead/policy"
 )
 

@@ -11,7 +11,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"bulkhead/internal/guest/wire"
+	"bulkhead/internal/sandboxinit/wire"
 	"bulkhead/internal/seccomp"
 )
 

@@ -13,7 +13,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"bulkhead/internal/guest/wire"
+	"bulkhead/internal/sandboxinit/wire"
 )
 
 // relay is what the server execs. When it ends, the init sees the end of its stream, and the pod ends with the init.

@@ -4,11 +4,11 @@ package early
 import (
 	"os"
 
-	"bulkhead/internal/guest/ahead"
+	"bulkhead/internal/sandboxinit/prestart"
 )
 
 func init() {
 	if len(os.Args) > 2 && os.Args[1] == "run" {
-		ahead.Start()
+		prestart.Start()
 	}
 }

@@ -1,0 +1,97 @@
+package launch
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+	"strings"
+
+	"bulkhead/backends"
+	"bulkhead/internal/mounts"
+	"bulkhead/internal/sandboxinit/inside"
+	"bulkhead/internal/sandboxinit/wire"
+	"bulkhead/internal/seccomp"
+	"bulkhead/policy"
+)
+
+// Judge turns the init's evidence into guarantees. noNamespace says why the backend went without one, if it did.
+func Judge(p policy.Policy, c wire.Config, e wire.Evidence, noNamespace backends.Gap) backends.Report {
+	return judge(p, c, e, inside.Namespaces(), noNamespace)
+}
+
+func judge(p policy.Policy, c wire.Config, e wire.Evidence, host map[string]string, noNamespace backends.Gap) backends.Report {
+	r := backends.Report{Enforced: map[policy.Guarantee]string{}, Missing: map[policy.Guarantee]backends.Gap{}, Stdin: c.Stdin}
+	if !c.Mounted {
+		r.Env = map[string]string{"TMPDIR": e.Temp}
+	}
+	// A guarantee holds by the mechanisms that are not empty, and has the gap if all are.
+	decide := func(g policy.Guarantee, gap backends.Gap, mechanisms ...string) {
+		if mechanisms = slices.DeleteFunc(mechanisms, func(m string) bool { return m == "" }); len(mechanisms) > 0 {
+			r.Enforced[g] = strings.Join(mechanisms, " and ")
+		} else {
+			r.Missing[g] = gap
+		}
+	}
+	own := func(name string) bool { return e.Namespaces[name] != "" && e.Namespaces[name] != host[name] }
+	filtered := func(f seccomp.Filter) bool { return slices.Contains(e.Filters, f) }
+
+	// With capabilities, a command could undo its mounts.
+	mounted := c.Mounted && own("mnt") && e.MountFault == "" && !e.Capabilities
+	pidNS := own("pid") && e.PID == 1
+	landlock := when(e.Landlock > 0, fmt.Sprintf("Landlock ABI %d", e.Landlock))
+	noMounts := noNamespace
+	if e.MountFault != "" {
+		noMounts = backends.Gap{Reason: e.MountFault, Fix: "try another --backend"}
+	}
+	noSeccomp := backends.Gap{Reason: "the seccomp filters could not be applied", Fix: "use a kernel with CONFIG_SECCOMP_FILTER, on amd64 or arm64"}
+
+	// Without mounts Landlock stands alone, and needs seccomp where it is too old to see truncation.
+	alone := when(!c.Mounted, landlock)
+	decide(policy.FSRead, noMounts, when(mounted, "mount namespace"), alone)
+	decide(policy.FSWrite, noMounts, when(mounted, "read-only mounts"), when(mounted, landlock),
+		when(e.Landlock >= inside.ABITruncate || filtered(seccomp.NoTruncate), alone))
+	decide(policy.FSMetadata, cmp.Or(noMounts, backends.Gap{Reason: "root could change the mode of " + e.OwnedFiles, Fix: "run as an ordinary user"}),
+		when(mounted && e.OwnedFiles == "", "read-only mounts"))
+	decide(policy.ProtectedPaths, noMounts, when(mounted, protection(p)))
+
+	noNetwork, loopback := noSeccomp, "network namespace with loopback only"
+	if c.OpenNet {
+		noNetwork = backends.Gap{Reason: `the policy says network = "open"`, Fix: "use --allow-host instead"}
+	} else if p.Net.Bridged() {
+		loopback += ", and the server's proxy for the hosts and ports listed"
+	}
+	decide(policy.Network, noNetwork, when(own("net"), loopback), when(filtered(seccomp.Offline), "seccomp refuses IP sockets, loopback too"))
+
+	abstract := own("net") || e.Landlock >= inside.ABIScopes
+	switch {
+	case filtered(seccomp.NoUnix):
+		decide(policy.HostSockets, noSeccomp, "seccomp refuses Unix sockets other than connected pairs")
+	case e.Landlock >= inside.ABIUnixPaths:
+		decide(policy.HostSockets, noSeccomp, landlock)
+	default:
+		decide(policy.HostSockets, cmp.Or(noMounts, noSeccomp), when(mounted && abstract, "namespaces; a socket inside a granted path can be reached"))
+	}
+
+	decide(policy.Processes, noNamespace, when(pidNS, "process namespace"), when(!pidNS && e.Landlock >= inside.ABIScopes, landlock))
+	decide(policy.Cleanup, noNamespace, when(pidNS, "process namespace that ends with the server"))
+	decide(policy.Syscalls, noSeccomp, when(filtered(seccomp.Allow) && filtered(seccomp.Arguments) && e.NoNewPrivs && !e.Capabilities,
+		"seccomp allow-list, no_new_privs, no capabilities"))
+	// Where the host's processes are in view, only Landlock or a user namespace keeps their environ files shut.
+	decide(policy.Environment, noNamespace, when(pidNS || e.Landlock > 0, "listed variables and standard descriptors only"))
+	return r
+}
+
+func when(condition bool, mechanism string) string {
+	if condition {
+		return mechanism
+	}
+	return ""
+}
+
+func protection(p policy.Policy) string {
+	const mechanism = "mounts over paths that exist, watched for replacement; a new one is reported"
+	if slices.ContainsFunc(mounts.Rules(p), mounts.Rule.Deep) {
+		return mechanism + "; a match of a ** pattern that is made after the sandbox opened is not covered"
+	}
+	return mechanism
+}

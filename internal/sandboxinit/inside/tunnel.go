@@ -1,0 +1,78 @@
+package inside
+
+import (
+	"context"
+	"errors"
+	"io"
+	"net"
+	"net/netip"
+	"strconv"
+	"sync"
+	"time"
+
+	"bulkhead/internal/sandboxinit/wire"
+)
+
+var loopbacks = []netip.Addr{netip.AddrFrom4([4]byte{127, 0, 0, 1}), netip.IPv6Loopback()}
+
+// listen tunnels every connection to these ports on the sandbox's loopback to the server.
+func (s *server) listen(ports []int) error {
+	for _, port := range ports {
+		for _, address := range loopbacks {
+			listener, err := net.ListenTCP("tcp", net.TCPAddrFromAddrPort(netip.AddrPortFrom(address, uint16(port))))
+			if err == nil {
+				go s.accept(listener, port)
+			} else if address.Is4() { // IPv6 may be switched off
+				return err
+			}
+		}
+	}
+	return nil
+}
+
+func (s *server) accept(listener *net.TCPListener, port int) {
+	for {
+		conn, err := listener.AcceptTCP()
+		if err != nil {
+			time.Sleep(10 * time.Millisecond) // out of descriptors, until a connection ends
+			continue
+		}
+		id := s.accepted.Add(1) | wire.InitIDs
+		stream := s.conn.Open(id)
+		_ = s.conn.Send(wire.Accepted, id, strconv.AppendInt(nil, int64(port), 10)) // a lost server fails the stream too
+		go join(conn, stream)
+	}
+}
+
+// dial joins stream id to a port on the sandbox's loopback. Dev servers listen on either address.
+func (s *server) dial(ctx context.Context, id uint32, port int) (err error) {
+	for _, address := range loopbacks {
+		conn, failed := new(net.Dialer).DialTCP(ctx, "tcp", netip.AddrPort{}, netip.AddrPortFrom(address, uint16(port)))
+		if failed == nil {
+			go join(conn, s.conn.Open(id))
+			return nil
+		}
+		err = errors.Join(err, failed)
+	}
+	return err
+}
+
+// join copies both ways, passing on each half-close, and closes both at the end or at the first error.
+func join(conn *net.TCPConn, stream *wire.Stream) {
+	closeBoth := func() { _, _ = conn.Close(), stream.Close() }
+	defer closeBoth()
+	carry := func(from io.Reader, to interface {
+		io.Writer
+		CloseWrite() error
+	}) {
+		buffer := chunks.Get().(*[wire.Chunk]byte)
+		defer chunks.Put(buffer)
+		if _, err := io.CopyBuffer(struct{ io.Writer }{to}, from, buffer[:]); err != nil || to.CloseWrite() != nil {
+			closeBoth()
+		}
+	}
+	var outward sync.WaitGroup
+	outward.Go(func() { carry(struct{ io.Reader }{conn}, stream) }) // bare, to keep io.Copy to our buffer
+	carry(stream, conn)
+	outward.Wait()
+}
