@@ -3,9 +3,6 @@
 package policy
 
 import (
-	"crypto/sha256"
-	"encoding/hex"
-	"encoding/json"
 	"maps"
 	"path/filepath"
 	"slices"
@@ -26,6 +23,7 @@ const (
 // Policy is everything that the operator allows.
 //
 // In a profile, paths may start with ~ or be relative to the workspace. A backend is given absolute paths only.
+// Each field has a place in the encoding of [Policy.Digest].
 type Policy struct {
 	Profile string // the name shown in receipts
 	Backend string // empty lets the selector choose
@@ -163,17 +161,6 @@ func (p Policy) Dir() string {
 		return p.MountAt
 	}
 	return p.Workspace
-}
-
-// Digest identifies the policy. Values of variables are left out: receipts are shared, and a digest can be guessed at.
-func (p Policy) Digest() string {
-	p = p.Clone()
-	for name := range p.Env {
-		p.Env[name] = ""
-	}
-	data, _ := json.Marshal(p) // plain data, which always encodes
-	sum := sha256.Sum256(data)
-	return "sha256:" + hex.EncodeToString(sum[:])
 }
 
 // Beneath reports whether path is dir or lies under it, by whole components. Both must be clean.
