@@ -13,6 +13,7 @@ import (
 	"strings"
 	"time"
 
+	"bulkhead/internal/atomicfile"
 	"bulkhead/internal/audit"
 	"bulkhead/internal/audit/flock"
 )
@@ -97,11 +98,7 @@ func (m *Monitor) write(a *Alert) error {
 	if err != nil {
 		return err
 	}
-	temp := filepath.Join(m.dir, "new") // the lock makes one name enough
-	if err := os.WriteFile(temp, doc, 0o600); err != nil {
-		return err
-	}
-	return os.Rename(temp, m.path(a.ID))
+	return atomicfile.Write(m.path(a.ID), doc, 0o600)
 }
 
 func (m *Monitor) read(id string) (*Alert, error) {

@@ -11,6 +11,7 @@ import (
 	"path/filepath"
 	"slices"
 
+	"bulkhead/internal/atomicfile"
 	"bulkhead/internal/audit/flock"
 	"bulkhead/internal/platform"
 )
@@ -96,12 +97,5 @@ func writeNewKey(path string) error {
 	if err != nil {
 		return err
 	}
-	f, err := os.OpenFile(path+".new", os.O_WRONLY|os.O_CREATE|os.O_TRUNC, 0o600)
-	if err != nil {
-		return err
-	}
-	if err := errors.Join(pem.Encode(f, &pem.Block{Type: "PRIVATE KEY", Bytes: der}), f.Sync(), f.Close()); err != nil {
-		return err
-	}
-	return os.Rename(f.Name(), path)
+	return atomicfile.WriteSynced(path, pem.EncodeToMemory(&pem.Block{Type: "PRIVATE KEY", Bytes: der}), 0o600)
 }

@@ -6,6 +6,8 @@ import (
 	"os"
 	"path"
 	"strings"
+
+	"bulkhead/internal/atomicfile"
 )
 
 // facts is what the host had at a path when the sandbox took its copy.
@@ -218,10 +220,7 @@ func (b *baseline) compact() error {
 		}
 	}
 	dump(".", b.root)
-	if err := os.WriteFile(b.path+".new", b.pending, 0o600); err != nil {
-		return err
-	}
-	return os.Rename(b.path+".new", b.path)
+	return atomicfile.Write(b.path, b.pending, 0o600)
 }
 
 // close forgets what is in memory, so that the next load reads the log.

@@ -9,6 +9,7 @@ import (
 	"path/filepath"
 	"slices"
 
+	"bulkhead/internal/atomicfile"
 	"bulkhead/internal/mounts"
 )
 
@@ -25,10 +26,7 @@ func (a *Area) remember(name string, patterns []string) error {
 		return nil
 	}
 	data, _ := json.Marshal(all) // plain data
-	if err := os.WriteFile(a.path(name+".new"), data, 0o600); err != nil {
-		return err
-	}
-	return os.Rename(a.path(name+".new"), a.path(name))
+	return atomicfile.Write(a.path(name), data, 0o600)
 }
 
 func (a *Area) recall(name string) (patterns []string) {

@@ -11,6 +11,8 @@ import (
 
 	v1 "github.com/google/go-containerregistry/pkg/v1"
 	"golang.org/x/sys/unix"
+
+	"bulkhead/internal/atomicfile"
 )
 
 // cache is a directory laid out as:
@@ -99,11 +101,8 @@ func (c cache) commit(w *workDir, digest v1.Hash, env []string) (Image, error) {
 	return img, err
 }
 
-func (c cache) remember(w *workDir, src source, digest string) error {
-	if err := writeRecord(w.path("ref"), record{Digest: digest, Stamp: src.stamp}); err != nil {
-		return err
-	}
-	return os.Rename(w.path("ref"), c.refFile(src))
+func (c cache) remember(src source, digest string) error {
+	return writeRecord(c.refFile(src), record{Digest: digest, Stamp: src.stamp})
 }
 
 func readRecord(file string) (record, error) {
@@ -129,5 +128,5 @@ func writeRecord(file string, rec record) error {
 	if err != nil {
 		return err
 	}
-	return os.WriteFile(file, data, 0o600)
+	return atomicfile.Write(file, data, 0o600)
 }

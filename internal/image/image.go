@@ -111,5 +111,5 @@ func pull(ctx context.Context, c cache, src source, p *progress) (Image, error) 
 		return Image{}, err
 	}
 	p.printf("ready as %s", img.Digest)
-	return img, c.remember(work, src, img.Digest)
+	return img, c.remember(src, img.Digest)
 }

@@ -3,13 +3,14 @@ package workspace
 import (
 	"encoding/base64"
 	"encoding/hex"
-	"fmt"
 	"io/fs"
 	"os"
 	"path/filepath"
 	"slices"
 	"strings"
 	"syscall"
+
+	"bulkhead/internal/atomicfile"
 )
 
 const npmContent = ".npm/_cacache/content-v2"
@@ -82,14 +83,7 @@ func put(root *os.Root, name, text string) {
 	if holds(root, name, text) || root.MkdirAll(filepath.Dir(name), 0o700) != nil {
 		return
 	}
-	temporary := fmt.Sprintf("%s.%d", name, os.Getpid())
-	f, err := root.OpenFile(temporary, os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o600)
-	if err != nil {
-		return
-	}
-	if _, err := f.WriteString(text); f.Close() != nil || err != nil || root.Rename(temporary, name) != nil {
-		_ = root.Remove(temporary)
-	}
+	_ = atomicfile.WriteIn(root, name, []byte(text), 0o600) // see furnish
 }
 
 func link(root *os.Root, name, source string) {
