@@ -14,6 +14,7 @@ import (
 	"bulkhead/internal/audit"
 	"bulkhead/internal/changes"
 	"bulkhead/internal/engine"
+	"bulkhead/internal/headtail"
 	"bulkhead/internal/jobs/store"
 	"bulkhead/internal/web"
 	"bulkhead/policy"
@@ -117,17 +118,8 @@ type review struct {
 	Digest  string           `json:"digest"`
 }
 
-// head keeps the start of what is written to it.
-type head struct {
-	data []byte
-	cut  bool
-}
-
-func (h *head) Write(p []byte) (int, error) {
-	room := min(len(p), 1<<20-len(h.data))
-	h.data, h.cut = append(h.data, p[:room]...), h.cut || room < len(p)
-	return len(p), nil
-}
+// maxDiff is how much of the diff a page shows.
+const maxDiff = 1 << 20
 
 func (v *Viewer) review() (review, error) {
 	list, err := v.engine.PendingChanges()
@@ -135,10 +127,12 @@ func (v *Viewer) review() (review, error) {
 		return review{}, err
 	}
 	area, _ := v.engine.Area() // it has just been used
-	digest, patch := sha256.New(), new(head)
+	digest := sha256.New()
+	patch := &headtail.Buffer{HeadLimit: maxDiff}
 	_, _ = fmt.Fprint(digest, list)
 	err = area.Diff(io.MultiWriter(digest, patch))
-	return review{Changes: append([]changes.Change{}, list[:min(len(list), 10*listed)]...), Total: len(list), Diff: string(patch.data), Cut: patch.cut,
+	shown, _, omitted := patch.Ends()
+	return review{Changes: append([]changes.Change{}, list[:min(len(list), 10*listed)]...), Total: len(list), Diff: string(shown), Cut: omitted > 0,
 		Digest: fmt.Sprintf("%x", digest.Sum(nil))}, err
 }
 

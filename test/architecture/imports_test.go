@@ -24,7 +24,7 @@ var layers = []string{
 	"backends/launch internal/sandboxinit internal/mounts internal/seccomp internal/image",
 	"backends",
 	"profiles internal/tomlfile",
-	"policy internal/platform internal/atomicfile",
+	"policy internal/platform internal/atomicfile internal/headtail",
 }
 
 const concreteBackends = 4

@@ -6,6 +6,8 @@ import (
 	"math"
 	"slices"
 	"strings"
+
+	"bulkhead/internal/headtail"
 )
 
 const (
@@ -20,54 +22,35 @@ const (
 // A Window holds the start and the end of the output since the last Take, in at most 384 KiB. A drained Window
 // holds nothing. It is not safe for concurrent use.
 type Window struct {
-	head  []byte
-	ring  []byte // what follows head; once full, its oldest byte is at next
-	next  int
-	total int64
-	// firstBreak is the position of the first newline past head, or 0.
+	held headtail.Buffer
+	// firstBreak is the position of the first newline past the head, or 0.
 	firstBreak int64
 }
 
 // NewWindow returns an empty Window.
-func NewWindow() *Window { return &Window{} }
+func NewWindow() *Window {
+	return &Window{held: headtail.Buffer{HeadLimit: windowHead, TailLimit: windowRing}}
+}
 
 // Len returns the number of raw bytes written and not yet taken, including those no longer held.
-func (w *Window) Len() int64 { return w.total }
+func (w *Window) Len() int64 { return w.held.Total() }
 
 // Write adds output. It never fails.
 func (w *Window) Write(p []byte) (int, error) {
-	written := len(p)
-	w.total += int64(written)
-	n := min(len(p), windowHead-len(w.head))
-	w.head, p = append(w.head, p[:n]...), p[n:]
 	if w.firstBreak == 0 {
-		if i := bytes.IndexByte(p, '\n'); i >= 0 {
-			w.firstBreak = w.total - int64(len(p)-i)
+		before := w.Len()
+		inHead := min(int64(len(p)), max(0, windowHead-before))
+		if i := bytes.IndexByte(p[inHead:], '\n'); i >= 0 {
+			w.firstBreak = before + inHead + int64(i)
 		}
 	}
-	n = min(len(p), windowRing-len(w.ring))
-	w.ring, p = append(w.ring, p[:n]...), p[n:]
-	for p = p[max(0, len(p)-windowRing):]; len(p) > 0; p = p[n:] {
-		n = copy(w.ring[w.next:], p)
-		w.next = (w.next + n) % windowRing
-	}
-	return written, nil
-}
-
-// last copies up to n of the newest bytes held.
-func (w *Window) last(n int) []byte {
-	parts := [][]byte{w.head, w.ring[w.next:], w.ring[:w.next]}
-	for i := len(parts) - 1; i >= 0; i-- {
-		parts[i] = parts[i][max(0, len(parts[i])-n):]
-		n -= len(parts[i])
-	}
-	return slices.Concat(parts...)
+	return w.held.Write(p)
 }
 
 // Tail returns about the last 64 KiB of pending output, cleaned, and drains nothing.
 func (w *Window) Tail() string {
-	b := w.last(tailBytes + maxHoldBack)
-	if int64(len(b)) < w.total {
+	b := w.held.Last(tailBytes + maxHoldBack)
+	if int64(len(b)) < w.Len() {
 		b = resync(b)
 	}
 	return Clean(b[:Complete(b)])
@@ -82,12 +65,13 @@ func resync(b []byte) []byte { return b[Complete(b[:maxHoldBack]):] }
 // Unless final, an unfinished character or escape sequence at the end stays for the next Take.
 func (w *Window) Take(maxBytes, maxLines int, final bool) (text string, omitted int64) {
 	head, tail, total := w.spans()
-	*w = Window{}
+	w.held.Reset()
+	w.firstBreak = 0
 	whole := int64(len(tail)) == total
 	if !final {
 		n := Complete(tail)
 		_, _ = w.Write(tail[n:])
-		tail, total = tail[:n], total-w.total
+		tail, total = tail[:n], total-w.Len()
 	}
 	room := budget{max(maxBytes, 0), maxLines}
 	if maxLines <= 0 {
@@ -118,12 +102,14 @@ func (w *Window) Take(maxBytes, maxLines int, final bool) (text string, omitted 
 // spans returns the two ends of the pending output and its length. When nothing that matters is missing, tail is
 // all of it.
 func (w *Window) spans() (head, tail []byte, total int64) {
-	if w.total <= windowHead+windowRing {
-		return nil, w.last(int(w.total)), w.total
+	total = w.Len()
+	if total <= windowHead+windowRing {
+		return nil, w.held.Last(int(total)), total
 	}
-	head, tail = w.head[:Complete(w.head)], resync(w.last(windowRing))
+	head, tail, _ = w.held.Ends()
+	head, tail = head[:Complete(head)], resync(tail)
 	// If the missing middle lies within one line that is redrawn afterwards, it would not have shown anyway.
-	if w.firstBreak == 0 || w.firstBreak >= w.total-int64(len(tail)) {
+	if w.firstBreak == 0 || w.firstBreak >= total-int64(len(tail)) {
 		line, _, _ := bytes.Cut(tail, []byte("\n"))
 		for _, home := range []string{"\r", "\x1b[G", "\x1b[1G", "\x1b[0G"} {
 			if i := bytes.Index(line, []byte(home)); i >= 0 && Clean(line[i:]) != "" {
@@ -132,7 +118,7 @@ func (w *Window) spans() (head, tail []byte, total int64) {
 			}
 		}
 	}
-	return head, tail, w.total
+	return head, tail, total
 }
 
 func marker(omitted int64) string { return fmt.Sprintf("\n[… %d bytes omitted …]\n", omitted) }
