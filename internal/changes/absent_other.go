@@ -9,9 +9,10 @@ import (
 	"io"
 
 	"bulkhead/internal/platform"
+	"bulkhead/internal/watch"
 )
 
-// Overlays and inotify are Linux's. Elsewhere Open and Watch fail, so no value of these types is ever made, and they only
+// Overlays are Linux's. Elsewhere Open fails, so no value of these types is ever made, and they only
 // declare what callers name.
 type (
 	Area struct{ area }
@@ -19,7 +20,7 @@ type (
 		io.Closer
 		Upper() string
 		Work() string
-		BeginAs(context.Context, *Watcher, any) (*Lease, error)
+		BeginAs(context.Context, *watch.Tree, any) (*Lease, error)
 		Remember(readOnly, hidden []string) error
 		Remembered() []string
 		Copy(hidden func(string) bool) *Copy
@@ -42,14 +43,6 @@ type (
 		Receive(io.Reader) error
 	}
 
-	Watcher struct{ watcher }
-	watcher interface {
-		io.Closer
-		Mark() Mark
-		Between(from, to Mark) Observed
-	}
-
-	Mark  struct{}
 	stamp struct{}
 )
 
@@ -60,9 +53,6 @@ func Open(_, _ string) (*Area, error) { return nil, errAbsent }
 
 // Nearest finds no workspace, since nothing can be pending.
 func Nearest(_, _ string) string { return "" }
-
-// Watch fails.
-func Watch(string) (*Watcher, error) { return nil, errAbsent }
 
 // Pack fails.
 func Pack(*tar.Writer, string, string, func(string) bool) error { return errAbsent }

@@ -231,7 +231,7 @@ func child(role, state, ws string) error {
 		_, err = a.Apply(Options{})
 		return err
 	}
-	if _, err = a.Begin(context.Background(), nil); err == nil {
+	if _, err = a.BeginAs(context.Background(), nil, nil); err == nil {
 		fmt.Println()
 		_, err = io.Copy(io.Discard, os.Stdin)
 	}

@@ -30,7 +30,7 @@ func BenchmarkTenChanges(b *testing.B) {
 		name string
 		do   func(a *Area) error
 	}{
-		{"begin", func(a *Area) error { _, err := a.Begin(b.Context(), nil); return err }},
+		{"begin", func(a *Area) error { _, err := a.BeginAs(b.Context(), nil, nil); return err }},
 		{"list", func(a *Area) error { _, err := a.List(); return err }},
 		{"diff", func(a *Area) error { return a.Diff(io.Discard) }},
 		{"apply", func(a *Area) error { _, err := a.Apply(Options{}); return err }},
@@ -63,7 +63,7 @@ func BenchmarkLease(b *testing.B) {
 	for _, name := range []string{"new", "merged"} {
 		f := setup(b, "mkdir merged")
 		populate(b, f.ws+"/merged", 30_000)
-		w := watching(b, f.ws, maxWatches, maxJournalBytes)
+		w := watching(b, f.ws, 10_000)
 		lease := f.begin()
 		populate(b, f.Upper()+"/"+name, 30_000)
 		lease.End()
@@ -72,28 +72,21 @@ func BenchmarkLease(b *testing.B) {
 			for b.Loop() {
 				a, err := Open(f.state, f.ws)
 				must(b, err)
-				lease, err := a.Begin(b.Context(), nil)
+				lease, err := a.BeginAs(b.Context(), nil, nil)
 				must(b, err)
 				lease.End()
 				must(b, a.Close())
 			}
 		})
-		lease, err := f.Begin(b.Context(), w)
+		lease, err := f.BeginAs(b.Context(), w, nil)
 		must(b, err)
 		lease.End()
 		b.Run("warm/"+name, func(b *testing.B) {
 			for b.Loop() {
-				lease, err := f.Begin(b.Context(), w)
+				lease, err := f.BeginAs(b.Context(), w, nil)
 				must(b, err)
 				lease.End()
 			}
 		})
-	}
-}
-
-func BenchmarkMark(b *testing.B) {
-	w := watching(b, b.TempDir(), 1, maxJournalBytes)
-	for b.Loop() {
-		w.Mark()
 	}
 }

@@ -1,7 +1,7 @@
 // Package changes tells what commands did to a workspace.
 //
 // An [Area] holds the upper layer of the review profile's overlay, and lists, shows, applies and discards what is
-// pending there. A [Watcher] observes a workspace that commands write to directly.
+// pending there. [Observe] lists the changes to a workspace that commands write to directly.
 package changes
 
 import (
@@ -20,7 +20,7 @@ const (
 	Deleted  Kind = "deleted"
 )
 
-// Change is one path that differs. A Watcher fills in Path, Kind and Dir only.
+// Change is one path that differs. Observe fills in Path, Kind and Dir only.
 type Change struct {
 	// Path is relative to the workspace. A sandbox chose its bytes, so print it through Quote.
 	Path string `json:"path"`

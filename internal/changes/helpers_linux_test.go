@@ -131,7 +131,7 @@ func (f *fixture) overlay(script string) *exec.Cmd {
 
 func (f *fixture) begin() *Lease {
 	f.t.Helper()
-	lease, err := f.Begin(f.t.Context(), nil)
+	lease, err := f.BeginAs(f.t.Context(), nil, nil)
 	must(f.t, err)
 	return lease
 }

@@ -8,6 +8,8 @@ import (
 	"time"
 
 	"golang.org/x/sys/unix"
+
+	"bulkhead/internal/watch"
 )
 
 // A recording that took longer than slowRecord is done after the command's reply, a while later.
@@ -25,8 +27,8 @@ type use struct {
 	jobs     int
 	holder   any
 	unmounts []func()
-	watcher  *Watcher
-	mounted  Mark
+	watcher  *watch.Tree
+	mounted  watch.Mark
 	cost     time.Duration
 	late     *time.Timer
 }
@@ -37,15 +39,12 @@ type Lease struct {
 	once sync.Once
 }
 
-// Begin takes a lease for a job. The jobs of one Area share the overlay; while they run, other processes' jobs, Apply
-// and Discard wait for ten seconds and then get ErrBusy.
+// BeginAs takes a lease for a job of one holder. Each holder has a sandbox of its own, and its jobs share the overlay. While
+// they run, the jobs of other holders and processes, Apply and Discard wait for ten seconds and then get ErrBusy.
 //
-// A mounted overlay does not notice when the host creates, replaces or deletes files. So if no job is running, Begin
+// A mounted overlay does not notice when the host creates, replaces or deletes files. So if no job is running, BeginAs
 // first ends the mount, unless w shows that the workspace has not changed since it began. With a nil w it always does.
-func (a *Area) Begin(ctx context.Context, w *Watcher) (*Lease, error) { return a.BeginAs(ctx, w, nil) }
-
-// BeginAs is Begin for one of several holders, each with a sandbox of its own. They take turns as processes do.
-func (a *Area) BeginAs(ctx context.Context, w *Watcher, holder any) (*Lease, error) {
+func (a *Area) BeginAs(ctx context.Context, w *watch.Tree, holder any) (*Lease, error) {
 	u := &a.use
 	err := retry(ctx, a.patience, func() (bool, error) {
 		if !u.TryLock() {
@@ -55,8 +54,10 @@ func (a *Area) BeginAs(ctx context.Context, w *Watcher, holder any) (*Lease, err
 		if u.jobs > 0 && u.holder != holder {
 			return false, nil
 		}
-		current := u.jobs > 0 || u.knock != nil && u.holder == holder && w != nil && w == u.watcher && w.quietSince(u.mounted)
-		if u.holder = holder; !current {
+		stillMounted := u.knock != nil && u.holder == holder
+		current := u.jobs > 0 || stillMounted && w != nil && w == u.watcher && w.QuietSince(ctx, u.mounted)
+		u.holder = holder
+		if !current {
 			if locked, err := a.acquire(); !locked {
 				return false, err
 			}
@@ -133,7 +134,7 @@ func (a *Area) acquire() (bool, error) {
 	return locked, err
 }
 
-func (a *Area) prepareMount(ctx context.Context, w *Watcher) error {
+func (a *Area) prepareMount(ctx context.Context, w *watch.Tree) error {
 	u := &a.use
 	if u.watcher = w; w != nil {
 		u.mounted = w.Mark()

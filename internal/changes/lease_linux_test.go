@@ -40,7 +40,7 @@ func TestRunningJobsKeepOthersOut(t *testing.T) {
 	first.End()
 	first.End()
 	other.patience, f.patience = 20*time.Millisecond, 20*time.Millisecond
-	_, begin := other.Begin(t.Context(), nil)
+	_, begin := other.BeginAs(t.Context(), nil, nil)
 	_, apply := other.Apply(Options{})
 	for _, err := range []error{begin, apply, other.Discard(), f.Discard()} {
 		if !errors.Is(err, ErrBusy) || ended.Load() != 0 {
@@ -70,10 +70,10 @@ func TestIdleMountYields(t *testing.T) {
 
 func TestHostEditsEndTheMount(t *testing.T) {
 	f := setup(t, "echo 1 > f")
-	w := watching(t, f.ws, 100, maxJournalBytes)
+	w := watching(t, f.ws, 100)
 	var ended atomic.Int32
 	begin := func(wantEnded int32) *Lease {
-		lease, err := f.Begin(t.Context(), w)
+		lease, err := f.BeginAs(t.Context(), w, nil)
 		must(t, err)
 		equal(t, fmt.Sprint(ended.Load()), fmt.Sprint(wantEnded))
 		return lease
@@ -120,4 +120,25 @@ func TestOpenRefuses(t *testing.T) {
 			t.Errorf("got %v, want %q", err, want)
 		}
 	}
+}
+
+// Under an unprivileged user the closed directory cannot be watched, and most of the others are past the limit.
+func TestUnwatchedDirectoriesDoNotEndTheMount(t *testing.T) {
+	f := setup(t, "mkdir -p closed {a,b,c}/sub; echo 1 > c/sub/f; chmod 0 closed; sleep 0.05")
+	w := watching(t, f.ws, 2)
+	var ended atomic.Int32
+	begin := func() *Lease {
+		lease, err := f.BeginAs(t.Context(), w, nil)
+		must(t, err)
+		return lease
+	}
+	lease := begin()
+	equal(t, f.warm(lease, &ended)("cat c/sub/f"), "1")
+	lease.End()
+	begin().End()
+	begin().End()
+	equal(t, fmt.Sprint(ended.Load()), "0")
+	f.onHost("sed -i s/1/2/ c/sub/f")
+	begin().End()
+	equal(t, fmt.Sprint(ended.Load()), "1")
 }

@@ -40,10 +40,3 @@ func (e *ConflictError) Error() string {
 	return "changed on the host after the sandbox took its copy: " + strings.Join(names, ", ") +
 		"; keep the host's version with `bulkhead changes discard PATH`, or apply other paths by name"
 }
-
-// Observed is what changed between two marks, whoever changed it.
-type Observed struct {
-	Changes []Change `json:"changes"`
-	// Incomplete holds the reasons why there may have been more.
-	Incomplete []string `json:"incomplete,omitempty"`
-}

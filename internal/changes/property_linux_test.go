@@ -114,7 +114,7 @@ func TestObservedCoversEveryDifference(t *testing.T) {
 		r := rand.New(rand.NewPCG(uint64(seed), 2))
 		dir := scratch(t)
 		shell(t, dir, seedTree)
-		w := watching(t, dir, 1000, maxJournalBytes)
+		w := watching(t, dir, 1000)
 		for range 3 {
 			before, script := snapshot(t, dir, false), randomScript(r, 15)
 			o := observe(t, w, dir, script)

@@ -11,6 +11,7 @@ import (
 	"bulkhead/internal/audit"
 	"bulkhead/internal/changes"
 	"bulkhead/internal/mounts"
+	"bulkhead/internal/watch"
 	"bulkhead/internal/workspace"
 	"bulkhead/policy"
 )
@@ -19,16 +20,16 @@ import (
 type tracking struct {
 	mu      sync.Mutex
 	area    *changes.Area
-	watcher *changes.Watcher
+	watcher *watch.Tree
 	blind   error // why there is no watcher
-	first   changes.Mark
+	first   watch.Mark
 	spans   map[string]*span
 	order   []string // of spans, oldest first
 }
 
 // span is when a job ran, by the watcher's record.
 type span struct {
-	from, to changes.Mark
+	from, to watch.Mark
 	ended    bool
 }
 
@@ -47,7 +48,7 @@ func (t *tracking) close() {
 }
 
 // watcher returns the workspace's watcher, which it starts on first use, or nil.
-func (e *Engine) watcher() *changes.Watcher {
+func (e *Engine) watcher() *watch.Tree {
 	t := &e.tracking
 	t.mu.Lock()
 	defer t.mu.Unlock()
@@ -58,7 +59,7 @@ func (e *Engine) watcher() *changes.Watcher {
 	case e.config.Policy.Unconfined && policy.Beneath(e.config.Dirs.Home, e.Workspace()):
 		t.blind = errors.New("the workspace holds the whole home directory, which is too much to watch")
 	default:
-		if t.watcher, t.blind = changes.Watch(e.Workspace()); t.blind == nil {
+		if t.watcher, t.blind = watch.Open(e.Workspace()); t.blind == nil {
 			t.first, t.spans = t.watcher.Mark(), map[string]*span{}
 		}
 	}
@@ -119,7 +120,7 @@ func (e *Engine) Observed(jobID string) (changes.Observed, error) {
 	case !found.ended:
 		found.to = w.Mark()
 	}
-	return w.Between(found.from, found.to), nil
+	return changes.Observe(w, found.from, found.to), nil
 }
 
 // Reviewing reports whether this engine holds any command's writes for review.

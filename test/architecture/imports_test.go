@@ -19,7 +19,7 @@ var layers = []string{
 	"internal/cli internal/mcp internal/viewer internal/remote internal/executor internal/setup internal/web",
 	"internal/engine",
 	"internal/jobs internal/rules internal/audit internal/changes internal/egress internal/alerts internal/approval internal/attest " +
-		"internal/denials internal/evaluator internal/guard internal/workspace internal/limits internal/logging internal/config",
+		"internal/denials internal/evaluator internal/guard internal/watch internal/workspace internal/limits internal/logging internal/config",
 	"backends/host backends/bubblewrap backends/landlock backends/cgroups backends/container backends/kubernetes",
 	"backends/launch internal/sandboxinit internal/mounts internal/seccomp internal/image",
 	"backends",

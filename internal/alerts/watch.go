@@ -5,7 +5,7 @@ import (
 	"fmt"
 	"os"
 
-	"golang.org/x/sys/unix"
+	"bulkhead/internal/watch"
 )
 
 // Watch returns a channel that gets a value after any process raises, acknowledges or expires an
@@ -15,27 +15,29 @@ func (m *Monitor) Watch(ctx context.Context) (<-chan struct{}, error) {
 	if err := os.MkdirAll(m.dir, 0o700); err != nil {
 		return nil, fmt.Errorf("watch alerts: %w", err)
 	}
-	fd, err := unix.InotifyInit1(unix.IN_CLOEXEC | unix.IN_NONBLOCK)
-	if err != nil {
-		return nil, fmt.Errorf("watch alerts: inotify: %w", err)
+	woken := make(chan struct{})
+	names := watch.NewNames(watch.ArrivalsAndRemovals, func() {
+		select {
+		case woken <- struct{}{}:
+		case <-ctx.Done():
+		}
+	})
+	if !names.Add(m.dir, "*") {
+		names.Close()
+		return nil, fmt.Errorf("watch alerts in %s: no inotify watch is to be had; raise the limits under fs.inotify", m.dir)
 	}
-	events := os.NewFile(uintptr(fd), "inotify")
-	if _, err := unix.InotifyAddWatch(fd, m.dir, unix.IN_MOVED_TO|unix.IN_DELETE); err != nil {
-		events.Close()
-		return nil, fmt.Errorf("watch alerts in %s: %w", m.dir, err)
-	}
-	context.AfterFunc(ctx, func() { events.Close() })
 	changed := make(chan struct{}, 1)
 	go func() {
 		defer close(changed)
-		buf := make([]byte, 4096)
+		defer names.Close()
 		for {
-			if _, err := events.Read(buf); err != nil {
-				return
-			}
 			select {
-			case changed <- struct{}{}:
-			default:
+			case <-ctx.Done():
+				return
+			case <-woken:
+			}
+			if names.Changed() && len(changed) == 0 {
+				changed <- struct{}{}
 			}
 		}
 	}()

@@ -1,0 +1,31 @@
+package changes
+
+import "bulkhead/internal/watch"
+
+// Observed is what changed between two marks, whoever changed it.
+type Observed struct {
+	Changes []Change `json:"changes"`
+	// Incomplete holds the reasons why there may have been more.
+	Incomplete []string `json:"incomplete,omitempty"`
+}
+
+// Observe returns the net changes between two marks of a watched workspace, sorted by path.
+func Observe(workspace *watch.Tree, from, to watch.Mark) Observed {
+	seen, incomplete := workspace.Between(from, to)
+	observed := Observed{Incomplete: incomplete}
+	for _, c := range seen {
+		observed.Changes = append(observed.Changes, Change{Path: c.Path, Kind: KindOf(c.Before, c.After), Dir: c.Dir})
+	}
+	return observed
+}
+
+// KindOf names the change to a path from whether it existed before and after.
+func KindOf(before, after bool) Kind {
+	switch {
+	case !before:
+		return Created
+	case !after:
+		return Deleted
+	}
+	return Modified
+}
