@@ -7,7 +7,7 @@ import (
 
 	"bulkhead/backends"
 	"bulkhead/backends/launch"
-	"bulkhead/internal/sandboxinit/direct"
+	"bulkhead/internal/sandboxinit/inside"
 )
 
 // open runs the init inside this process. The tag portable makes Linux do so too, for tests.
@@ -15,10 +15,10 @@ func open(_ context.Context, spec backends.Spec) (backends.Sandbox, error) {
 	if spec.Policy.Limits.FileSize > 0 {
 		return nil, &backends.Unavailable{Gap: launch.NeedsLinux()}
 	}
-	return sandbox{direct.Start()}, nil
+	return sandbox{inside.Embed()}, nil
 }
 
-type sandbox struct{ *direct.Init }
+type sandbox struct{ *inside.Embedded }
 
 func (sandbox) Report() backends.Report {
 	report := launch.Unconfined(false)

@@ -1,6 +1,9 @@
-// Package sandboxinit is the init that runs in every sandbox, and the server's client for it. Start with client.go.
-// The protocol is in wire, and the init itself in inside. Once the user's code has run, everything that arrives from the
-// sandbox is untrusted and bounded.
+// Package sandboxinit is the server's client for the init, the process that runs commands in every sandbox.
+//
+// Start with wire/conn.go, which draws the protocol. Then read client.go for a sandbox, and process.go for one command.
+// The init itself is in inside, and prestart starts one early for `bulkhead run`.
+//
+// Once the user's code has run, everything that arrives from the sandbox is untrusted and bounded.
 package sandboxinit
 
 import (

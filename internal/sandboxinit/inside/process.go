@@ -1,34 +1,35 @@
 package inside
 
 import (
-	"errors"
+	"encoding/json"
 	"io"
 	"os"
 	"sync"
 	"sync/atomic"
-	"time"
-
-	"golang.org/x/sys/unix"
+	"syscall"
 
 	"bulkhead/internal/sandboxinit/wire"
 )
 
 const (
-	// lingerFor is how long an exit waits for children that still hold its output, such as `> >(tee log)`.
-	lingerFor = 30 * time.Millisecond
-	maxState  = 2 << 20
+	maxState = 2 << 20
+	// pipeCapacity is the most that a pipe can be made to hold.
+	pipeCapacity = 1 << 20
+	escapeKey    = 0x1b
 )
 
-// process is a command that the server started.
+// process is a command that the server started. A file that it does not have is nil, on which every method only returns
+// an error.
 type process struct {
 	id       uint32
 	pid      int
+	tree     tree // read under the server's lock, since the reaper replaces it
 	detached bool // it outlives the server
 	terminal terminal
-	gate     *os.File
-	state    *os.File
+	gate     *os.File // carries the script for which a gated shell waits
+	state    *os.File // where a shell leaves its directory and variables
 	stdin    *input
-	stdinEnd *os.File // the process's end of its piped stdin, held to see what it has left unread
+	stdinEnd *os.File // the process's end of its piped stdin
 	keyboard *input
 	outputs  []*output
 	exited   chan wire.Exit
@@ -41,129 +42,125 @@ type input struct {
 	file    *os.File
 	writing sync.Mutex // held until written is up to date
 	written atomic.Int64
-	escaped atomic.Bool // the last byte was ESC
+	escaped atomic.Bool // the last byte was the Escape key
 }
 
 func (in *input) Write(p []byte) (int, error) {
 	in.writing.Lock()
 	defer in.writing.Unlock()
 	n, err := in.file.Write(p)
-	in.escaped.Store(n > 0 && p[n-1] == 0x1b)
+	in.escaped.Store(n > 0 && p[n-1] == escapeKey)
 	in.written.Add(int64(n))
 	return n, err
 }
 
 // output copies from the process to the server.
 type output struct {
-	file *os.File
-	kind wire.Kind
-	mu   sync.Mutex // held from a read to its frame, so that a flush can tell when all that was written is sent
-	sent atomic.Int64
+	file  *os.File
+	kind  wire.Kind
+	sent  atomic.Int64
+	ended chan struct{} // closed once nothing holds the other end
+
+	// A flush must know when all that was written has been sent.
+	sending sync.Mutex  // the standalone init holds this from a read to its frame
+	reading atomic.Bool // the embedded init sets this while it waits for data
 }
 
-var chunks = sync.Pool{New: func() any { return new([wire.Chunk]byte) }}
-
-// forward sends what is there to read, up to a pipe's largest capacity. It reports whether the other end has closed.
-func (out *output) forward(conn *wire.Conn, id uint32, fd int) (ended, more bool) {
-	out.mu.Lock()
-	defer out.mu.Unlock()
-	buffer := chunks.Get().(*[wire.Chunk]byte)
-	defer chunks.Put(buffer)
-	for sent := 0; sent <= 1<<20; {
-		n, err := unix.Read(fd, buffer[:])
-		switch {
-		case errors.Is(err, unix.EINTR):
-			continue
-		case errors.Is(err, unix.EAGAIN):
-			return false, false
-		case n <= 0 || conn.Send(out.kind, id, buffer[:n]) != nil: // a terminal gives EIO for its end
-			return true, false
-		}
-		sent += n
-		out.sent.Add(int64(n))
-	}
-	return false, true
-}
-
-func (out *output) pump(conn *wire.Conn, id uint32) {
-	if raw, err := out.file.SyscallConn(); err == nil {
-		for ended, more := false, false; !ended && err == nil; {
-			err = raw.Read(func(fd uintptr) bool {
-				ended, more = out.forward(conn, id, int(fd))
-				return ended || more
-			})
-		}
-	}
-}
-
-// flush returns once everything written so far has been sent, and reports whether more could follow.
-func (p *process) flush(conn *wire.Conn) (open bool) {
-	for _, out := range p.outputs {
-		withFD(out.file, func(fd int) {
-			ended, _ := out.forward(conn, p.id, fd)
-			open = open || !ended
-		})
-	}
-	return open
+func (p *process) addOutput(file *os.File, kind wire.Kind) {
+	p.outputs = append(p.outputs, &output{file: file, kind: kind, ended: make(chan struct{})})
 }
 
 // supervise owns a process from its start until nothing holds its output.
 func (s *server) supervise(p *process) {
-	for _, in := range []*input{p.stdin, p.keyboard} {
-		if in != nil {
-			go func() {
-				_, _ = io.Copy(in, in.stream) // ends when either side closes
-				if in == p.stdin {
-					_ = in.file.Close()
-				}
-				_ = in.stream.Close()
-			}()
-		}
-	}
-	var pumps sync.WaitGroup
-	for _, out := range p.outputs {
-		pumps.Go(func() {
-			if out.pump(s.conn, p.id); p.detached { // with the server gone, it must still be able to write
-				_, _ = io.Copy(io.Discard, out.file)
-			}
-		})
-	}
 	if p.detached {
 		defer s.detached.Done()
+	}
+	p.feedInputs()
+	for _, out := range p.outputs {
+		go func() {
+			defer close(out.ended)
+			s.system.pump(p, out)
+			if p.detached { // with the server gone, it must still be able to write
+				_, _ = io.Copy(io.Discard, out.file)
+			}
+		}()
 	}
 
 	exit := <-p.exited
 	p.stopping.Lock()
-	exit.InputRead, exit.State = p.inputRead(), p.readState()
+	exit.InputRead = s.endStdin(p)
+	exit.State = p.readState()
 	p.stopping.Unlock()
 	p.closeInputs()
-	if p.flush(s.conn) {
-		drained := make(chan struct{})
-		go func() { pumps.Wait(); close(drained) }()
-		select {
-		case <-drained:
-		case <-time.After(lingerFor):
-		}
-	}
+	p.removeState()
+	s.system.flush(p)
 	_ = s.conn.SendJSON(wire.Exited, p.id, exit)
 
+	s.system.release(p)
 	// Children that were left behind would die of SIGPIPE if nobody read their output.
-	pumps.Wait()
 	for _, out := range p.outputs {
-		_ = out.file.Close()
+		<-out.ended
 	}
-	s.mu.Lock()
-	delete(s.byID, p.id)
-	s.mu.Unlock()
+	p.closeOutputs()
+	s.forget(p)
 	_ = s.conn.Send(wire.Drained, p.id, nil)
 }
 
-func (p *process) closeInputs() {
-	for _, f := range []*os.File{p.gate, p.terminal.slave, p.stdinEnd, p.state} {
-		_ = f.Close() // a nil file only returns an error
+// feedInputs starts the copies to the process. Each ends when either side closes.
+func (p *process) feedInputs() {
+	if p.stdin != nil {
+		go func() {
+			_, _ = io.Copy(p.stdin, p.stdin.stream)
+			_ = p.stdin.file.Close()
+			_ = p.stdin.stream.Close()
+		}()
 	}
-	if p.state != nil {
-		_ = os.Remove(p.state.Name())
+	if p.keyboard != nil {
+		go func() {
+			_, _ = io.Copy(p.keyboard, p.keyboard.stream)
+			_ = p.keyboard.stream.Close() // its file is the terminal, which carries output too
+		}()
+	}
+}
+
+// notice acts on a frame that gets no answer. It never blocks.
+func (p *process) notice(frame wire.Frame) {
+	switch frame.Kind {
+	case wire.Script:
+		go func() {
+			_, _ = p.gate.Write(frame.Body) // fails only if the shell is gone, which its exit tells
+			_ = p.gate.Close()
+		}()
+	case wire.Signal:
+		p.signal(syscall.Signal(frame.Body[0]))
+	case wire.Mute:
+		for _, out := range p.outputs {
+			if out.kind == wire.Kind(frame.Body[0]) {
+				go out.file.Close() // so that the process gets its SIGPIPE, as from any reader that left
+			}
+		}
+	case wire.Resize:
+		var size wire.Size
+		if json.Unmarshal(frame.Body, &size) == nil {
+			p.terminal.resize(size)
+		}
+	}
+}
+
+// endStdin stops feeding the process, and returns how much of its piped stdin it consumed.
+func (s *server) endStdin(p *process) int64 {
+	if p.stdin == nil {
+		return 0
+	}
+	_ = p.stdin.file.Close()
+	p.stdin.writing.Lock()
+	defer p.stdin.writing.Unlock()
+	return p.stdin.written.Load() - s.system.unread(p)
+}
+
+func (p *process) closeInputs() {
+	for _, file := range []*os.File{p.gate, p.terminal.slave, p.stdinEnd} {
+		_ = file.Close()
 	}
 	if p.stdin != nil {
 		_ = p.stdin.file.Close()
@@ -174,19 +171,10 @@ func (p *process) closeInputs() {
 	}
 }
 
-// inputRead stops feeding the process, and returns how much of its stdin it consumed.
-func (p *process) inputRead() (read int64) {
-	if p.stdin == nil {
-		return 0
+func (p *process) closeOutputs() {
+	for _, out := range p.outputs {
+		_ = out.file.Close()
 	}
-	_ = p.stdin.file.Close()
-	p.stdin.writing.Lock()
-	defer p.stdin.writing.Unlock()
-	withFD(p.stdinEnd, func(fd int) {
-		unread, _ := unix.IoctlGetInt(fd, unix.TIOCINQ)
-		read = p.stdin.written.Load() - int64(unread)
-	})
-	return read
 }
 
 func (p *process) statePath() string {
@@ -205,41 +193,9 @@ func (p *process) readState() []byte {
 	return state
 }
 
-func (p *process) release(script []byte) {
-	_, _ = p.gate.Write(script) // fails only if the shell is gone, which its exit tells
-	_ = p.gate.Close()
-}
-
-// signal goes where a key on a terminal would send it.
-func (p *process) signal(sig unix.Signal) {
-	group := p.terminal.foregroundGroup()
-	if group <= 0 {
-		group = p.pid
-	}
-	_ = unix.Kill(-group, sig)
-}
-
-// reap collects every child, the orphans that come to us included.
-func (s *server) reap() {
-	for {
-		var status unix.WaitStatus
-		var usage unix.Rusage
-		pid, err := unix.Wait4(-1, &status, 0, &usage)
-		if errors.Is(err, unix.ECHILD) {
-			<-s.forked
-		}
-		s.mu.Lock()
-		p := s.byPID[pid]
-		delete(s.byPID, pid)
-		s.mu.Unlock()
-		if p == nil {
-			continue
-		}
-		exit := wire.Exit{Code: status.ExitStatus(), CPU: time.Duration(usage.Utime.Nano() + usage.Stime.Nano()), MaxRSS: usage.Maxrss << 10}
-		if status.Signaled() {
-			exit.Signal = int(status.Signal())
-			exit.Code = 128 + exit.Signal
-		}
-		p.exited <- exit
+// removeState may be called more than once. Only the first call can close the file, so only that one removes it.
+func (p *process) removeState() {
+	if p.state.Close() == nil {
+		_ = os.Remove(p.state.Name())
 	}
 }

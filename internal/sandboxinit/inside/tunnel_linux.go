@@ -16,7 +16,7 @@ import (
 var loopbacks = []netip.Addr{netip.AddrFrom4([4]byte{127, 0, 0, 1}), netip.IPv6Loopback()}
 
 // listen tunnels every connection to these ports on the sandbox's loopback to the server.
-func (s *server) listen(ports []int) error {
+func (s *standalone) listen(ports []int) error {
 	for _, port := range ports {
 		for _, address := range loopbacks {
 			listener, err := net.ListenTCP("tcp", net.TCPAddrFromAddrPort(netip.AddrPortFrom(address, uint16(port))))
@@ -30,7 +30,7 @@ func (s *server) listen(ports []int) error {
 	return nil
 }
 
-func (s *server) accept(listener *net.TCPListener, port int) {
+func (s *standalone) accept(listener *net.TCPListener, port int) {
 	for {
 		conn, err := listener.AcceptTCP()
 		if err != nil {
@@ -38,18 +38,18 @@ func (s *server) accept(listener *net.TCPListener, port int) {
 			continue
 		}
 		id := s.accepted.Add(1) | wire.InitIDs
-		stream := s.conn.Open(id)
-		_ = s.conn.Send(wire.Accepted, id, strconv.AppendInt(nil, int64(port), 10)) // a lost server fails the stream too
+		stream := s.server.conn.Open(id)
+		_ = s.server.conn.Send(wire.Accepted, id, strconv.AppendInt(nil, int64(port), 10)) // a lost server fails the stream too
 		go join(conn, stream)
 	}
 }
 
 // dial joins stream id to a port on the sandbox's loopback. Dev servers listen on either address.
-func (s *server) dial(ctx context.Context, id uint32, port int) (err error) {
+func (s *standalone) dial(ctx context.Context, id uint32, port int) (err error) {
 	for _, address := range loopbacks {
 		conn, failed := new(net.Dialer).DialTCP(ctx, "tcp", netip.AddrPort{}, netip.AddrPortFrom(address, uint16(port)))
 		if failed == nil {
-			go join(conn, s.conn.Open(id))
+			go join(conn, s.server.conn.Open(id))
 			return nil
 		}
 		err = errors.Join(err, failed)

@@ -17,7 +17,7 @@ import (
 const earlyTerminals = 8
 
 // setUp reads top to bottom as the order in which a sandbox is closed off.
-func (s *server) setUp() (wire.Evidence, error) {
+func (s *standalone) setUp() (wire.Evidence, error) {
 	c := s.config
 	if c.Render {
 		if err := render(c); err != nil {
@@ -36,17 +36,17 @@ func (s *server) setUp() (wire.Evidence, error) {
 			_ = os.Symlink(m.Source, m.Target) // bwrap has made it already
 		}
 	}
-	s.scratch = "/dev/shm"
+	s.server.stateDir = "/dev/shm"
 	if !c.Mounted {
 		var err error
 		if s.temp, err = os.MkdirTemp(c.TempParent, "bulkhead-"); err != nil {
 			return wire.Evidence{}, fmt.Errorf("make a temporary directory (set TMPDIR to a writable one): %w", err)
 		}
-		s.scratch = s.temp
+		s.server.stateDir = s.temp
 		c.Plan = append(c.Plan, mounts.Mount{Kind: mounts.Bind, Source: s.temp, Target: s.temp, Writable: true, Dir: true})
 	}
 	for c.Confine && !c.Mounted && len(s.terminals) < earlyTerminals {
-		t, err := openTerminal()
+		t, err := newNonblockingTerminal()
 		if err != nil {
 			break // a host without terminals can still run pipes
 		}

@@ -1,4 +1,5 @@
-package direct_test
+// Package portable runs on Linux the code that macOS gets.
+package portable
 
 import (
 	"os"
@@ -20,7 +21,7 @@ func ended(t *testing.T, output string) bool {
 	return harness.CommandLine(pid) == ""
 }
 
-// The tag portable gives a Linux binary the init and the shell's gate that macOS has.
+// The tag portable gives a Linux binary the embedded init and the shell's gate that macOS has.
 func TestThePortableBuild(t *testing.T) {
 	binary := t.TempDir() + "/bulkhead"
 	build := exec.Command("go", "build", "-tags", "portable", "-o", binary, "bulkhead/cmd/bulkhead")

@@ -10,8 +10,6 @@ import (
 	"time"
 
 	"golang.org/x/sys/unix"
-
-	"bulkhead/internal/sandboxinit/wire"
 )
 
 // A job's processes are told from other jobs' by a mark that fork and exec pass on, and that setsid, a double fork and
@@ -111,13 +109,20 @@ func descendants(root int) (found []procInfo) {
 	return found
 }
 
-// members lists the processes of a job. session is 0 once its first process has been reaped, since the number is free.
-func members(id uint32, session int) (found []procInfo) {
+// markedTree is the processes that bear a job's mark or are in its session, and their descendants.
+type markedTree struct {
+	id         uint32
+	session    int // 0 once the first process has been reaped, since its number may then go to a stranger
+	onTerminal bool
+}
+
+func (*standalone) leftBehind(id uint32) tree { return markedTree{id: id} }
+
+func (t markedTree) members() (found []procInfo) {
 	ours := map[int]bool{}
 	for _, info := range descendants(os.Getpid()) {
-		var limit unix.Rlimit
-		if ours[info.parent] || (session != 0 && info.session == session) ||
-			(unix.Prlimit(info.pid, unix.RLIMIT_RSS, nil, &limit) == nil && limit.Cur == markOf(id)) {
+		inSession := t.session != 0 && info.session == t.session
+		if ours[info.parent] || inSession || hasMark(info.pid, t.id) {
 			ours[info.pid] = true
 			found = append(found, info)
 		}
@@ -125,54 +130,33 @@ func members(id uint32, session int) (found []procInfo) {
 	return found
 }
 
-func (s *server) stop(request wire.StopTree) error {
-	session, hangUp := 0, false
-	if p, err := s.process(request.Process); err == nil {
-		p.stopping.RLock()
-		defer p.stopping.RUnlock()
-		s.mu.Lock()
-		if s.byPID[p.pid] == p {
-			session, hangUp = p.pid, p.terminal.master != nil
-		}
-		s.mu.Unlock()
-	}
-	list := func() []procInfo { return members(request.Process, session) }
-	if request.Grace > 0 {
-		for _, info := range list() {
-			_ = unix.Kill(info.pid, unix.SIGTERM)
-			if hangUp { // an interactive shell ignores SIGTERM
-				_ = unix.Kill(info.pid, unix.SIGHUP)
-			}
-			_ = unix.Kill(info.pid, unix.SIGCONT)
-		}
-		poll(request.Grace, func() bool { return len(list()) == 0 })
-	}
-	return killAll(list)
+func hasMark(pid int, id uint32) bool {
+	var limit unix.Rlimit
+	return unix.Prlimit(pid, unix.RLIMIT_RSS, nil, &limit) == nil && limit.Cur == markOf(id)
 }
+
+func (t markedTree) terminate() {
+	for _, info := range t.members() {
+		askToEnd(info.pid, t.onTerminal)
+	}
+}
+
+func (t markedTree) empty() bool { return len(t.members()) == 0 }
+
+func (t markedTree) kill() error { return killAll(t.members) }
 
 // killAll goes on until the list stays empty, since processes fork while it works, and one that is being re-parented
 // can slip between two reads of /proc.
 func killAll(list func() []procInfo) error {
-	if poll(5*time.Second, func() bool {
+	gone := poll(5*time.Second, func() bool {
 		found := list()
 		for _, info := range found {
 			_ = unix.Kill(info.pid, unix.SIGKILL)
 		}
 		return len(found) == 0 && len(list()) == 0
-	}) {
-		return nil
+	})
+	if !gone {
+		return errors.New("some processes did not end after SIGKILL")
 	}
-	return errors.New("some processes did not end after SIGKILL")
-}
-
-// poll reports whether done became true in time.
-func poll(limit time.Duration, done func() bool) bool {
-	deadline := time.Now().Add(limit)
-	for pause := 200 * time.Microsecond; !done(); pause = min(2*pause, 20*time.Millisecond) {
-		if time.Now().After(deadline) {
-			return false
-		}
-		time.Sleep(pause)
-	}
-	return true
+	return nil
 }

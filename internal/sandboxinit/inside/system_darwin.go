@@ -1,8 +1,12 @@
-package direct
+package inside
 
 import "golang.org/x/sys/unix"
 
-const getModes, setModes, rssUnit = unix.TIOCGETA, unix.TIOCSETA, 1
+const (
+	getModes = unix.TIOCGETA
+	setModes = unix.TIOCSETA
+	rssUnit  = 1 // the kernel counts peak memory in bytes
+)
 
 // living lists every process that has not exited.
 func living() (pids []int) {

@@ -20,10 +20,10 @@ const escapeTimeout = 1200 * time.Millisecond
 
 // awaitInput returns once the process has consumed all that was sent and is blocked for more, with its output flushed.
 // The kernel has no event for that, so its state is sampled: closely at first, when a REPL answers, then seldom.
-func (s *server) awaitInput(ctx context.Context, target wire.Target) error {
-	p, err := s.process(target.Process)
-	if err != nil {
-		return err
+func (s *standalone) awaitInput(ctx context.Context, target wire.Target) error {
+	p := s.server.process(target.Process)
+	if p == nil {
+		return errEnded
 	}
 	var shown int64 = -1 // how much output there was when the process first blocked
 	for began := time.Now(); ctx.Err() == nil; {
@@ -35,7 +35,8 @@ func (s *server) awaitInput(ctx context.Context, target wire.Target) error {
 		if !p.consumed(target.Sent) || len(p.readers(p.candidates(), target.Alone)) == 0 {
 			continue
 		}
-		if p.flush(s.conn); p.keyboard == nil || !p.keyboard.escaped.Load() {
+		s.sendPending(p)
+		if p.keyboard == nil || !p.keyboard.escaped.Load() {
 			return nil
 		}
 		// After Escape an editor blocks for the rest of a key's sequence, and acts only when none comes.
@@ -171,16 +172,12 @@ func peek(pid int, address, size uint64) []byte {
 
 // foreground says who would get input now: the one process that is waiting for it, or else the one at the end of the
 // foreground group's only line of descent.
-func (s *server) foreground(target wire.Target) (wire.Program, error) {
-	p, err := s.process(target.Process)
-	if err != nil {
-		return wire.Program{}, err
-	}
+func (*standalone) foreground(p *process) (wire.Program, error) {
 	if in, _ := p.source(); in == nil {
 		return wire.Program{}, errors.New("the process has no input")
 	}
 	var program wire.Program
-	program.Echo, program.Lines = p.terminal.modes()
+	p.terminal.readModes(&program)
 	candidates := p.candidates()
 	chosen := p.readers(candidates, false)
 	if len(chosen) == 0 {
@@ -190,7 +187,10 @@ func (s *server) foreground(target wire.Target) (wire.Program, error) {
 	}
 	if len(chosen) == 1 {
 		info := chosen[0]
-		program.PID, program.Parent, program.Leader, program.Name = info.pid, info.parent, info.session, info.name
+		program.PID = info.pid
+		program.Parent = info.parent
+		program.Leader = info.session
+		program.Name = info.name
 		program.Path, _ = os.Readlink(procPath(info.pid, "exe"))
 	}
 	return program, nil

@@ -1,4 +1,4 @@
-package direct
+package inside
 
 import (
 	"fmt"
@@ -17,30 +17,33 @@ import (
 
 const killedCode = 128 + int(syscall.SIGKILL)
 
-// tree is a job object. Windows ends it when its handle closes, so it does not outlive the server however that ends.
-type tree struct {
+// embeddedTree is a job object. Windows ends it when its handle closes, so it does not outlive the server however that ends.
+type embeddedTree struct {
 	mu     sync.Mutex
 	job    windows.Handle // 0 once closed
 	killed bool
 }
 
-func startTree(cmd *exec.Cmd) (*tree, error) {
+func startTree(cmd *exec.Cmd, _ terminal) (*embeddedTree, error) {
 	job, err := windows.CreateJobObject(nil, nil)
 	if err != nil {
 		return nil, fmt.Errorf("make a job object: %w", err)
 	}
-	t := &tree{job: job}
+	t := &embeddedTree{job: job}
 	var limits windows.JOBOBJECT_EXTENDED_LIMIT_INFORMATION
 	var pinned runtime.Pinner // the call takes the address as a number, which would not follow a stack that moved
 	pinned.Pin(&limits)
 	defer pinned.Unpin()
 	limits.BasicLimitInformation.LimitFlags = windows.JOB_OBJECT_LIMIT_KILL_ON_JOB_CLOSE
-	if _, err = windows.SetInformationJobObject(job, windows.JobObjectExtendedLimitInformation, uintptr(unsafe.Pointer(&limits)), uint32(unsafe.Sizeof(limits))); err == nil {
+	_, err = windows.SetInformationJobObject(job, windows.JobObjectExtendedLimitInformation,
+		uintptr(unsafe.Pointer(&limits)), uint32(unsafe.Sizeof(limits)))
+	if err == nil {
 		err = cmd.Start()
 	}
 	if err == nil {
 		if err = t.adopt(cmd.Process.Pid); err != nil {
-			_, _ = cmd.Process.Kill(), cmd.Wait()
+			_ = cmd.Process.Kill()
+			_ = cmd.Wait()
 		}
 	}
 	if err != nil {
@@ -51,7 +54,7 @@ func startTree(cmd *exec.Cmd) (*tree, error) {
 }
 
 // adopt puts a suspended process in the job, and lets it run.
-func (t *tree) adopt(pid int) error {
+func (t *embeddedTree) adopt(pid int) error {
 	process, err := windows.OpenProcess(windows.PROCESS_SET_QUOTA|windows.PROCESS_TERMINATE|windows.PROCESS_SUSPEND_RESUME, false, uint32(pid))
 	if err != nil {
 		return err
@@ -74,7 +77,7 @@ type accounting struct {
 }
 
 // query returns zeros for a job that is closed.
-func query[T any](t *tree, class int32) T {
+func query[T any](t *embeddedTree, class int32) T {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	var info T
@@ -87,30 +90,32 @@ func query[T any](t *tree, class int32) T {
 	return info
 }
 
-func (t *tree) empty() bool {
+func (t *embeddedTree) empty() bool {
 	return query[accounting](t, windows.JobObjectBasicAccountingInformation).active == 0
 }
 
-func (t *tree) kill() {
+func (t *embeddedTree) killOnce() {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	t.killed = t.job != 0 && windows.TerminateJobObject(t.job, uint32(killedCode)) == nil || t.killed
+	if t.job != 0 && windows.TerminateJobObject(t.job, uint32(killedCode)) == nil {
+		t.killed = true
+	}
 }
 
 // Windows has no way to ask a process on another console to end, so every request is a kill, and the exit says so.
 
-func (t *tree) terminate(bool) { t.kill() }
+func (t *embeddedTree) terminate() { t.killOnce() }
 
-func (t *tree) signal(syscall.Signal, *os.File) { t.kill() }
+func (p *process) signal(syscall.Signal) { p.tree.terminate() }
 
-func (t *tree) close() {
+func (t *embeddedTree) close() {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	_ = windows.CloseHandle(t.job)
 	t.job = 0
 }
 
-func (t *tree) exit(state *os.ProcessState) wire.Exit {
+func (t *embeddedTree) exit(state *os.ProcessState) wire.Exit {
 	used := query[accounting](t, windows.JobObjectBasicAccountingInformation)
 	memory := query[windows.JOBOBJECT_EXTENDED_LIMIT_INFORMATION](t, windows.JobObjectExtendedLimitInformation)
 	exit := wire.Exit{Code: state.ExitCode(), CPU: time.Duration(used.user+used.kernel) * 100, MaxRSS: int64(memory.PeakProcessMemoryUsed)}
