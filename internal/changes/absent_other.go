@@ -18,6 +18,7 @@ type (
 	Area struct{ area }
 	area interface {
 		io.Closer
+		Gone() bool
 		Upper() string
 		Work() string
 		BeginAs(context.Context, *watch.Tree, any) (*Lease, error)

@@ -9,6 +9,8 @@ import (
 	"slices"
 
 	"golang.org/x/sys/unix"
+
+	"bulkhead/internal/platform"
 )
 
 // Above this many changes, new files are flushed together instead of one by one.
@@ -183,7 +185,14 @@ func (l lander) file(c Change) error {
 		}
 	}
 	return l.host.edit("write", c.Path, func(dir int, name string) error {
-		if err := l.stage(c, dir, temp); err != nil {
+		err := l.stage(c, dir, temp)
+		if platform.DiskFull(err) {
+			_ = unix.Unlinkat(dir, l.temp, 0) // it may not have been made
+			if l.move(c, dir, name) == nil {
+				return nil
+			}
+		}
+		if err != nil {
 			return err
 		}
 		times := []unix.Timespec{{Nsec: unix.UTIME_OMIT}, unix.NsecToTimespec(c.upper.Mtime)}

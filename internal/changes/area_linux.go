@@ -157,6 +157,13 @@ func (a *Area) Upper() string { return a.path("upper") }
 // Work is the overlay's work directory.
 func (a *Area) Work() string { return a.path("work") }
 
+// Gone reports whether the area's directory has been deleted or moved since Open. The Area is then of no more use.
+func (a *Area) Gone() bool {
+	held, err1 := a.booksFile.Stat()
+	named, err2 := os.Stat(a.path("format"))
+	return errors.Join(err1, err2) != nil || !os.SameFile(held, named)
+}
+
 // Close ends the mount, if there is one, and releases the area. The pending changes stay.
 func (a *Area) Close() error {
 	a.use.Lock()
@@ -230,7 +237,7 @@ func (a *Area) withBooks(ctx context.Context, patience time.Duration, f func() e
 	}
 	left, err := a.undo.replay(a.upper, a.host)
 	if err == nil && len(left) > 0 {
-		err = errors.Join(a.settle(left), a.base.load())
+		err = a.settle(left)
 	}
 	if err != nil {
 		return fmt.Errorf("clear up after an interrupted operation: %w", err)
@@ -244,7 +251,7 @@ func (a *Area) withBooks(ctx context.Context, patience time.Duration, f func() e
 // beginChange comes before the first step of Apply or Discard. From here on a crash is followed by tidying, which
 // needs the whole baseline.
 func (a *Area) beginChange() error {
-	if err := errors.Join(a.base.save(), a.base.load()); err != nil {
+	if err := unlessFull(a.base.save()); err != nil {
 		return err
 	}
 	return a.undo.add(undoEntry{Tidy: true})
@@ -264,7 +271,7 @@ func (a *Area) settle(logs []string) error {
 		untidy = errors.Join(a.tidy(nil, ".", a.base.root), a.emptyTrash())
 		a.host.undo = nil
 	}
-	if failed = errors.Join(failed, a.base.save(), a.host.restore(), a.upper.restore()); failed != nil {
+	if failed = errors.Join(failed, unlessFull(a.base.save()), a.host.restore(), a.upper.restore()); failed != nil {
 		return failed
 	}
 	if len(logs) > 0 {

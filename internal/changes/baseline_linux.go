@@ -189,7 +189,8 @@ func count(n *node) int {
 	return total
 }
 
-// save appends what is new, and rewrites the log once most of it is out of date.
+// save appends what is new, and rewrites the log once most of it is out of date. If it fails, memory is ahead of the log,
+// and the next save tries again.
 func (b *baseline) save() error {
 	if len(b.pending) == 0 {
 		return nil
@@ -197,30 +198,30 @@ func (b *baseline) save() error {
 	if b.logged > 2*b.live+256 {
 		b.live = count(b.root)
 	}
-	if b.logged > 2*b.live+256 {
-		return b.compact()
+	if b.logged > 2*b.live+256 && b.compact() == nil {
+		return b.load()
 	}
 	n, err := b.file.Write(b.pending)
-	b.size, b.pending = b.size+int64(n), nil
 	if err != nil {
-		b.close()
+		return errors.Join(err, b.file.Truncate(b.size))
 	}
-	return err
+	b.size += int64(n)
+	b.pending = nil
+	return nil
 }
 
 func (b *baseline) compact() error {
-	defer b.close()
-	b.pending = nil
-	b.setSince(b.since)
+	var fresh baseline
+	fresh.setSince(b.since)
 	var dump func(p string, n *node)
 	dump = func(p string, n *node) {
-		b.log(opSet, p, n.facts)
+		fresh.log(opSet, p, n.facts)
 		for name, k := range n.kids {
 			dump(path.Join(p, name), k)
 		}
 	}
 	dump(".", b.root)
-	return atomicfile.Write(b.path, b.pending, 0o600)
+	return atomicfile.Write(b.path, fresh.pending, 0o600)
 }
 
 // close forgets what is in memory, so that the next load reads the log.

@@ -2,6 +2,7 @@ package changes
 
 import (
 	"bufio"
+	"bytes"
 	"context"
 	"errors"
 	"fmt"
@@ -10,6 +11,8 @@ import (
 	"strings"
 
 	"golang.org/x/sys/unix"
+
+	"bulkhead/internal/platform"
 )
 
 const (
@@ -24,25 +27,20 @@ func (a *Area) Diff(w io.Writer, paths ...string) error {
 	if err != nil {
 		return err
 	}
-	// The patch goes through a file, so that a slow reader such as a pager holds no lock.
+	// The patch is spooled, so that a slow reader such as a pager holds no lock.
 	spool, err := os.OpenFile(a.dir, unix.O_TMPFILE|os.O_RDWR, 0o600)
-	if err != nil {
-		return err
+	if err == nil {
+		defer spool.Close()
+		err = a.writeDiff(spool, chosen)
 	}
-	defer spool.Close()
-	err = a.withBooks(context.Background(), a.patience, func() error {
-		list, err := a.list(chosen)
-		if err != nil {
+	if platform.DiskFull(err) {
+		var memory bytes.Buffer
+		if err := a.writeDiff(&memory, chosen); err != nil {
 			return err
 		}
-		out := bufio.NewWriter(spool)
-		for _, c := range writeNotes(out, list, a.secret()) {
-			if err := a.writeChange(out, c); err != nil {
-				return err
-			}
-		}
-		return out.Flush()
-	})
+		_, err = memory.WriteTo(w)
+		return err
+	}
 	if err != nil {
 		return err
 	}
@@ -51,6 +49,22 @@ func (a *Area) Diff(w io.Writer, paths ...string) error {
 	}
 	_, err = io.Copy(w, spool)
 	return err
+}
+
+func (a *Area) writeDiff(w io.Writer, chosen selection) error {
+	return a.withBooks(context.Background(), a.patience, func() error {
+		list, err := a.list(chosen)
+		if err != nil {
+			return err
+		}
+		out := bufio.NewWriter(w)
+		for _, c := range writeNotes(out, list, a.secret()) {
+			if err := a.writeChange(out, c); err != nil {
+				return err
+			}
+		}
+		return out.Flush()
+	})
 }
 
 func (a *Area) writeChange(out *bufio.Writer, c Change) error {

@@ -1,7 +1,6 @@
 package changes
 
 import (
-	"crypto/rand"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -28,12 +27,12 @@ func (a *Area) Discard(paths ...string) error {
 				return err
 			}
 		}
-		if err := errors.Join(a.beginChange(), os.MkdirAll(a.path("trash"), 0o700)); err != nil {
+		if err := errors.Join(a.beginChange(), a.emptyTrash()); err != nil {
 			return err
 		}
 		// Sorted, a directory goes before the chosen paths inside it.
 		for _, p := range slices.Sorted(slices.Values(chosen)) {
-			if err := a.discard(p); err != nil {
+			if err := errors.Join(a.discard(p), a.emptyTrash()); err != nil {
 				return err
 			}
 		}
@@ -41,7 +40,8 @@ func (a *Area) Discard(paths ...string) error {
 	})
 }
 
-func (a *Area) trashPath() string { return path.Join(a.path("trash"), rand.Text()) }
+// trashPath is the name that an entry takes on its way out. Making a directory to hold it would need room on the disk.
+func (a *Area) trashPath() string { return a.path("trash") }
 
 // discard opens the way from the host to p, and then takes p out of the upper layer in one step.
 func (a *Area) discard(p string) error {
@@ -59,7 +59,7 @@ func (a *Area) discard(p string) error {
 			if !upper.isWhiteout() {
 				return fmt.Errorf("%s cannot come back while a file replaces %s; discard that instead", Quote(p), Quote(dir))
 			}
-			if err := a.revive(dir, host); err != nil {
+			if err := errors.Join(a.revive(dir, host), a.emptyTrash()); err != nil {
 				return err
 			}
 		}
@@ -92,6 +92,9 @@ func (a *Area) revive(p string, host stamp) error {
 
 func (a *Area) emptyTrash() error {
 	if err := os.RemoveAll(a.path("trash")); !errors.Is(err, fs.ErrPermission) {
+		return err
+	}
+	if err := os.Chmod(a.trashPath(), 0o700); err != nil {
 		return err
 	}
 	trash, err := os.OpenRoot(a.path("trash"))

@@ -14,7 +14,8 @@ const maxGitFile = 64 << 10
 // host's git run a program of the sandbox's choosing.
 type guard struct {
 	*Area
-	repos map[string]bool
+	repos     map[string]bool
+	enclosing map[string][]string
 }
 
 func (g guard) reason(c *Change) string {
@@ -35,9 +36,10 @@ func (g guard) reason(c *Change) string {
 	if (name == "head" || name == "objects" || name == "refs") && g.wouldArm(path.Dir(c.Path)) {
 		return "makes a repository of a directory with hooks or settings that can run programs"
 	}
-	for dir, i := path.Dir(c.Path), len(parts)-1; i >= 0; dir, i = path.Dir(dir), i-1 {
-		if !g.isRepo(dir) {
-			continue
+	for _, repo := range g.reposAround(path.Dir(c.Path)) {
+		i := 0
+		if repo != "." {
+			i = strings.Count(repo, "/") + 1
 		}
 		switch inside := strings.Join(parts[i:], "/"); {
 		case c.upper.isLink():
@@ -53,6 +55,22 @@ func (g guard) reason(c *Change) string {
 		}
 	}
 	return ""
+}
+
+// reposAround returns the git directories at or above dir, the nearest first.
+func (g guard) reposAround(dir string) []string {
+	repos, known := g.enclosing[dir]
+	if known {
+		return repos
+	}
+	if g.isRepo(dir) {
+		repos = append(repos, dir)
+	}
+	if dir != "." {
+		repos = append(repos, g.reposAround(path.Dir(dir))...)
+	}
+	g.enclosing[dir] = repos
+	return repos
 }
 
 func (t *tree) has(dir, name string) bool {

@@ -139,6 +139,7 @@ func (a *Area) prepareMount(ctx context.Context, w *watch.Tree) error {
 	if u.watcher = w; w != nil {
 		u.mounted = w.Mark()
 	}
+	a.keepReserve()
 	start := time.Now()
 	err := a.withBooks(ctx, a.patience, func() error {
 		u.cost = time.Since(start)
@@ -240,5 +241,6 @@ func (a *Area) alone(f func() error) error {
 		return err
 	}
 	defer u.Unlock()
+	a.releaseReserve()
 	return errors.Join(a.withBooks(context.Background(), a.patience, f), a.forgetIfEmpty(), a.release())
 }

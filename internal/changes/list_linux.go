@@ -32,7 +32,7 @@ func (a *Area) list(chosen selection) ([]Change, error) {
 	if err := l.dir(".", a.base.root, true, false); err != nil {
 		return nil, err
 	}
-	g := guard{Area: a, repos: map[string]bool{}}
+	g := guard{Area: a, repos: map[string]bool{}, enclosing: map[string][]string{}}
 	for i := range l.found {
 		l.found[i].Protected = g.reason(&l.found[i])
 	}
@@ -43,13 +43,22 @@ func (a *Area) list(chosen selection) ([]Change, error) {
 // Protect marks the changes at or below a path that protected names, and those that cannot land without them.
 func Protect(list []Change, protected func(rel string) bool) {
 	index := make(map[string]*Change, len(list))
+	// Each directory is asked about once, however much lies below it.
+	answers := map[string]bool{".": false}
+	var covered func(p string) bool
+	covered = func(p string) bool {
+		answer, known := answers[p]
+		if !known {
+			answer = covered(path.Dir(p)) || protected(p)
+			answers[p] = answer
+		}
+		return answer
+	}
 	for i := range list {
 		c := &list[i]
 		index[c.Path] = c
-		for p := c.Path; protected != nil && p != "." && c.Protected == ""; p = path.Dir(p) {
-			if protected(p) {
-				c.Protected = "a protected path"
-			}
+		if protected != nil && c.Protected == "" && covered(c.Path) {
+			c.Protected = "a protected path"
 		}
 	}
 	// Parents come before their contents, so one pass each way reaches every depth.

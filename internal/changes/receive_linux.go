@@ -2,6 +2,7 @@ package changes
 
 import (
 	"archive/tar"
+	"crypto/rand"
 	"errors"
 	"fmt"
 	"io"
@@ -127,7 +128,7 @@ func stageArrival(entry arrival, h *tar.Header, content io.Reader) (err error) {
 // place does to the upper layer what the overlay would have done.
 func (c *Copy) place(arrivals []arrival) (err error) {
 	a := c.area
-	if err := os.MkdirAll(a.path("trash"), 0o700); err != nil {
+	if err := errors.Join(a.emptyTrash(), os.Mkdir(a.trashPath(), 0o700)); err != nil {
 		return err
 	}
 	defer func() { err = errors.Join(err, a.emptyTrash(), a.record()) }()
@@ -160,11 +161,14 @@ func (c *Copy) place(arrivals []arrival) (err error) {
 	return nil
 }
 
+// inTrash returns an unused name in the trash, which place has made a directory.
+func (a *Area) inTrash() string { return path.Join(a.trashPath(), rand.Text()) }
+
 // placeDir leaves the directory open to its owner until the operation ends, and says whether the host's shows through it.
 func (a *Area) placeDir(entry arrival, upper stamp, overHostDir bool) (hostShows bool, err error) {
 	p := entry.path
 	if !upper.isDir() {
-		made := a.trashPath()
+		made := a.inTrash()
 		if err := os.Mkdir(made, 0o700); err != nil {
 			return false, err
 		}
@@ -194,7 +198,7 @@ func (c *Copy) placeOther(entry arrival, upper stamp, covers bool) (err error) {
 	a, p := c.area, entry.path
 	switch {
 	case entry.kind == tar.TypeChar:
-		if entry.staged = a.trashPath(); covers {
+		if entry.staged = a.inTrash(); covers {
 			err = unix.Mknod(entry.staged, unix.S_IFCHR, 0)
 		}
 	case entry.kind == tar.TypeReg && c.fromHost[p] && !covers && !upper.exists():
@@ -215,7 +219,7 @@ func (c *Copy) placeOther(entry arrival, upper stamp, covers bool) (err error) {
 		case entry.kind == tar.TypeChar && !covers:
 			return ignoreGone(unix.Renameat(dir, name, unix.AT_FDCWD, entry.staged))
 		case upper.isDir():
-			old := a.trashPath()
+			old := a.inTrash()
 			return errors.Join(unix.Rename(entry.staged, old), unix.Renameat2(unix.AT_FDCWD, old, dir, name, unix.RENAME_EXCHANGE))
 		}
 		return unix.Renameat(unix.AT_FDCWD, entry.staged, dir, name)

@@ -57,8 +57,7 @@ func (a *Area) forgetIfEmpty() error {
 func (a *Area) secret() func(rel string) bool {
 	patterns := a.recall("hidden")
 	return func(rel string) bool {
-		return slices.ContainsFunc(patterns, func(pattern string) bool {
-			return mounts.Rule{Pattern: pattern}.Covers(filepath.Join(a.workspace, rel))
-		})
+		full := filepath.Join(a.workspace, rel)
+		return slices.ContainsFunc(patterns, func(pattern string) bool { return mounts.Rule{Pattern: pattern}.Covers(full) })
 	}
 }

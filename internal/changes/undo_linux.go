@@ -17,6 +17,7 @@ type undoLog struct {
 	dir  string
 	file *os.File
 	enc  *gob.Encoder
+	torn bool
 	// Temporary files that may be in the workspace, and whether the upper layer needs tidying.
 	temps map[string]bool
 	tidy  bool
@@ -30,16 +31,22 @@ type undoEntry struct {
 	Tidy       bool
 }
 
+// add notes an entry. One that a full disk refuses is still acted on when this operation ends.
 func (u *undoLog) add(e undoEntry) error {
+	u.remember(e)
 	if u.file == nil {
 		f, err := os.CreateTemp(u.dir, "undo-")
 		if err != nil {
-			return err
+			return unlessFull(err)
 		}
 		u.file, u.enc = f, gob.NewEncoder(f)
 	}
-	u.remember(e)
-	return u.enc.Encode(e)
+	if u.torn {
+		return nil // nothing after a torn entry could be read
+	}
+	err := u.enc.Encode(e)
+	u.torn = err != nil
+	return unlessFull(err)
 }
 
 func (u *undoLog) remember(e undoEntry) {

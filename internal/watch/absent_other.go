@@ -21,6 +21,7 @@ type tree interface {
 	Mark() Mark
 	Ready(context.Context) error
 	Touched(since Mark) Touched
+	Find(match func(name string, isDir bool) bool) ([]string, bool)
 	Between(from, to Mark) ([]Change, []string)
 	QuietSince(context.Context, Mark) bool
 	Subscribe() (<-chan struct{}, func())

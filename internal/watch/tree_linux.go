@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"maps"
 	"os"
+	"path"
 	"slices"
 	"strconv"
 	"strings"
@@ -193,6 +194,30 @@ func (t *Tree) Touched(since Mark) Touched {
 	slices.Sort(touched.Unwatched)
 	touched.Paths = distinctPaths(events)
 	return touched
+}
+
+// Find returns the paths of the entries whose names match, sorted, from memory. Call it after Ready. It sees no files in
+// the directories that Touched names as unwatched, nor past the limit of names; complete says whether there are none such.
+func (t *Tree) Find(match func(name string, isDir bool) bool) (paths []string, complete bool) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	t.drain()
+	complete = t.walk == nil && len(t.polled) == 0
+	var visit func(d *directory)
+	visit = func(d *directory) {
+		complete = complete && !d.partial
+		for name, sub := range d.entries {
+			if match(name, sub != nil) {
+				paths = append(paths, path.Join(d.path, name))
+			}
+			if sub != nil {
+				visit(sub)
+			}
+		}
+	}
+	visit(t.root)
+	slices.Sort(paths)
+	return paths, complete
 }
 
 // Between returns the net changes between two marks, sorted by path, and the reasons why there may have been more.

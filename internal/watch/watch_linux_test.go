@@ -152,6 +152,14 @@ func TestTouched(t *testing.T) {
 	equal(t, tree.Touched(second.Now).Paths, "[]")
 }
 
+func TestFind(t *testing.T) {
+	dir := t.TempDir()
+	shell(t, dir, "mkdir -p a/.git b; touch b/other")
+	tree := watching(t, dir, roomy)
+	shell(t, dir, "touch b/.git")
+	equal(t, fmt.Sprint(tree.Find(func(name string, _ bool) bool { return name == ".git" })), "[a/.git b/.git] true")
+}
+
 func TestFilesPastTheLimitOfNamesAreStillSeen(t *testing.T) {
 	dir := t.TempDir()
 	shell(t, dir, "touch {1..9}; mkdir d")
