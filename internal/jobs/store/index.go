@@ -4,9 +4,10 @@ import (
 	"bufio"
 	"bytes"
 	"cmp"
+	"encoding/json"
 	"fmt"
 	"io"
-	"maps"
+	"iter"
 	"os"
 	"slices"
 	"sync"
@@ -16,18 +17,25 @@ import (
 	"bulkhead/internal/platform"
 )
 
-// An entry says where a job's last line is, and just enough to filter, order and expire it.
+// An entry says where a job's last line is, and just enough to filter, order and expire it. There is one in memory for
+// every job in history, so it is kept small.
 type entry struct {
 	id        string
 	workspace unique.Handle[string]
 	started   int64 // microseconds
 	lastSeen  int64 // the later of its start and end
-	owner     int64
+	offset    int64
+	length    int32 // 0 if no line of the job is on disk yet
 	running   bool
 	refused   bool
-	offset    int64
-	length    int    // 0 if no line of the job is on disk yet
-	waiting   []byte // a newer line that waits in memory
+	waits     bool // a newer line waits in memory
+}
+
+// summary is the part of a line that an entry is made from.
+type summary struct {
+	ID, Workspace, Status string
+	Started, Ended        time.Time
+	Owner                 int64
 }
 
 // An index is the reading side of the history file. It catches up on demand, so saving never pays for it.
@@ -38,8 +46,18 @@ type index struct {
 	mu      sync.Mutex
 	file    *os.File
 	end     int64 // lines before here are indexed
-	entries map[string]entry
-	running map[string]int64 // job to owner
+	entries []entry
+	places  map[string]int32  // job to its place in entries
+	running map[string]int64  // job to owner
+	waiting map[string][]byte // job to the line that waits in memory
+}
+
+func (x *index) find(id string) (entry, bool) {
+	place, ok := x.places[id]
+	if !ok {
+		return entry{}, false
+	}
+	return x.entries[place], true
 }
 
 func (x *index) refresh() error {
@@ -55,8 +73,8 @@ func (x *index) refresh() error {
 		return fmt.Errorf("read job history: %w", err)
 	}
 	for id, line := range waiting {
-		if old := x.entries[id]; !bytes.Equal(old.waiting, line) {
-			x.add(line, entry{offset: old.offset, length: old.length, waiting: line})
+		if old, _ := x.find(id); !bytes.Equal(x.waiting[id], line) {
+			x.add(line, entry{offset: old.offset, length: old.length, waits: true})
 		}
 	}
 	return nil
@@ -71,7 +89,8 @@ func (x *index) catchUp() error {
 		if x.file != nil {
 			x.file.Close()
 		}
-		x.file, x.end, x.entries, x.running = f, 0, map[string]entry{}, map[string]int64{}
+		x.file, x.end, x.entries = f, 0, nil
+		x.places, x.running, x.waiting = map[string]int32{}, map[string]int64{}, map[string][]byte{}
 	}
 	info, err := x.file.Stat()
 	if err != nil || info.Size() <= x.end {
@@ -83,7 +102,7 @@ func (x *index) catchUp() error {
 	lines.Split(wholeLines)
 	for lines.Scan() {
 		line := lines.Bytes()
-		x.add(line, entry{offset: x.end, length: len(line)})
+		x.add(line, entry{offset: x.end, length: int32(len(line))})
 		x.end += int64(len(line))
 	}
 	return lines.Err()
@@ -111,18 +130,28 @@ func isAt(f *os.File, path string) bool {
 
 // add indexes line at the place that e gives.
 func (x *index) add(line []byte, e entry) {
-	s, ok := decodeLine(line)
-	if !ok {
+	var s summary
+	if record, _ := splitLine(line); record == nil || json.Unmarshal(record, &s) != nil || !validID(s.ID) {
 		return
 	}
-	e.id, e.workspace, e.owner, e.running = s.ID, unique.Make(s.Workspace), s.Owner, s.Status == running
+	e.id, e.workspace = s.ID, unique.Make(s.Workspace)
+	e.running, e.refused = s.Status == running, s.Status == refused
 	e.started = s.Started.UnixMicro()
 	e.lastSeen = max(e.started, s.Ended.UnixMicro())
-	x.entries[e.id] = e
-	if e.refused = s.Status == refused; e.running {
-		x.running[e.id] = e.owner
+	if place, known := x.places[e.id]; known {
+		e.id = x.entries[place].id // one copy of the text serves both the map and the entry
+		x.entries[place] = e
 	} else {
-		delete(x.running, e.id)
+		x.places[e.id] = int32(len(x.entries))
+		x.entries = append(x.entries, e)
+	}
+	delete(x.running, e.id)
+	if e.running {
+		x.running[e.id] = s.Owner
+	}
+	delete(x.waiting, e.id)
+	if e.waits {
+		x.waiting[e.id] = line
 	}
 }
 
@@ -144,9 +173,7 @@ func (x *index) markOrphans() error {
 	}
 	for id, owner := range x.running {
 		if dead[owner] {
-			e := x.entries[id]
-			e.running = false
-			x.entries[id] = e
+			x.entries[x.places[id]].running = false
 			delete(x.running, id)
 		}
 	}
@@ -154,7 +181,7 @@ func (x *index) markOrphans() error {
 }
 
 func (x *index) load(e entry) (Record, error) {
-	line := bytes.Clone(e.waiting)
+	line := bytes.Clone(x.waiting[e.id])
 	if line == nil {
 		line = make([]byte, e.length)
 		if _, err := x.file.ReadAt(line, e.offset); err != nil {
@@ -172,15 +199,25 @@ func (x *index) load(e entry) (Record, error) {
 	return s.Record, nil
 }
 
-func (x *index) newestFirst() []entry {
-	all := slices.AppendSeq(make([]entry, 0, len(x.entries)), maps.Values(x.entries))
-	slices.SortFunc(all, func(a, b entry) int {
+func (x *index) newestFirst() iter.Seq[entry] {
+	order := make([]int32, len(x.entries))
+	for i := range order {
+		order[i] = int32(len(order) - 1 - i) // history is nearly in order already
+	}
+	slices.SortFunc(order, func(i, j int32) int {
+		a, b := &x.entries[i], &x.entries[j]
 		if a.started != b.started {
 			return cmp.Compare(b.started, a.started)
 		}
 		return cmp.Compare(b.id, a.id)
 	})
-	return all
+	return func(yield func(entry) bool) {
+		for _, place := range order {
+			if !yield(x.entries[place]) {
+				return
+			}
+		}
+	}
 }
 
 func (x *index) close() {

@@ -60,13 +60,19 @@ func encodeLine(r Record, owner int64) ([]byte, error) {
 
 func checksum(body []byte) string { return fmt.Sprintf("%08x ", crc32.ChecksumIEEE(body)) }
 
-// decodeLine is not ok for a blank, torn or damaged line. The receipt shares line's memory.
-func decodeLine(line []byte) (s stored, ok bool) {
+// splitLine returns nothing for a line that fails its checksum.
+func splitLine(line []byte) (record, receipt []byte) {
 	line = bytes.Trim(line, "\n")
 	if len(line) < sumLen || string(line[:sumLen]) != checksum(line[sumLen:]) {
-		return s, false
+		return nil, nil
 	}
-	record, receipt, _ := bytes.Cut(line[sumLen:], []byte("\t"))
+	record, receipt, _ = bytes.Cut(line[sumLen:], []byte("\t"))
+	return record, receipt
+}
+
+// decodeLine is not ok for a blank, torn or damaged line. The receipt shares line's memory.
+func decodeLine(line []byte) (s stored, ok bool) {
+	record, receipt := splitLine(line)
 	ok = json.Unmarshal(record, &s) == nil && validID(s.ID)
 	if len(receipt) > 0 {
 		s.Receipt = receipt
@@ -84,6 +90,8 @@ type journal struct {
 	reserved     int64    // the file has disk allocated up to here
 	pending      map[string][]byte
 	pendingBytes int
+	// running holds the lines of this process's running jobs, for a history that has to be started anew.
+	running map[string][]byte
 }
 
 func (j *journal) reopen() error {
@@ -98,11 +106,15 @@ func (j *journal) reopen() error {
 	return nil
 }
 
-func (j *journal) save(id string, line []byte) error {
+func (j *journal) save(id string, line []byte, status string) error {
 	j.mu.Lock()
 	defer j.mu.Unlock()
 	if j.file == nil {
 		return os.ErrClosed
+	}
+	delete(j.running, id)
+	if status == running {
+		j.running[id] = line
 	}
 	patience := 20 * time.Millisecond
 	if len(j.pending) > 0 {
@@ -120,6 +132,18 @@ func (j *journal) save(id string, line []byte) error {
 		j.pendingBytes += len(line)
 	}
 	return nil
+}
+
+// repeatRunning queues the running jobs' lines to be written again.
+func (j *journal) repeatRunning() {
+	j.mu.Lock()
+	defer j.mu.Unlock()
+	for id, line := range j.running {
+		if _, waits := j.pending[id]; !waits && j.file != nil {
+			j.pending[id] = line
+			j.pendingBytes += len(line)
+		}
+	}
 }
 
 func (j *journal) append(line []byte, patience time.Duration) error {

@@ -1,9 +1,12 @@
 package store
 
 import (
+	"errors"
 	"fmt"
 	"math/rand/v2"
 	"os"
+	"path/filepath"
+	"sync"
 	"time"
 
 	"bulkhead/internal/platform"
@@ -22,24 +25,48 @@ const (
 )
 
 type locks struct {
-	file  *os.File
+	path  string
 	owner int64
+
+	mu   sync.Mutex
+	file *os.File
+	info os.FileInfo
 }
 
-func openLocks(path string) (*locks, error) {
-	f, err := os.OpenFile(path, os.O_RDWR|os.O_CREATE, 0o600)
-	if err != nil {
-		return nil, err
+func newLocks(path string) *locks { return &locks{path: path, owner: firstOwner + rand.Int64N(1<<62)} }
+
+// attach opens the format file, unless the one that is open still has the name. It reports whether it did.
+func (l *locks) attach() (attached bool, err error) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if l.file != nil {
+		if named, err := os.Stat(l.path); err == nil && os.SameFile(named, l.info) {
+			return false, nil
+		}
 	}
-	l := &locks{file: f, owner: firstOwner + rand.Int64N(1<<62)}
-	if err = checkFormat(f); err == nil {
-		err = l.set(l.owner, platform.Exclusive)
+	if err := os.MkdirAll(filepath.Join(filepath.Dir(l.path), "output"), 0o700); err != nil {
+		return false, err
 	}
+	f, err := os.OpenFile(l.path, os.O_RDWR|os.O_CREATE, 0o600)
 	if err != nil {
+		return false, err
+	}
+	info, err := f.Stat()
+	if err = errors.Join(err, checkFormat(f), platform.LockByte(f, l.owner, platform.Exclusive)); err != nil {
 		f.Close()
-		return nil, err
+		return false, err
 	}
-	return l, nil
+	if l.file != nil {
+		l.file.Close()
+	}
+	l.file, l.info = f, info
+	return true, nil
+}
+
+func (l *locks) close() {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.file.Close()
 }
 
 func checkFormat(f *os.File) error {
@@ -61,6 +88,8 @@ func checkFormat(f *os.File) error {
 }
 
 func (l *locks) set(at int64, kind platform.LockMode) error {
+	l.mu.Lock()
+	defer l.mu.Unlock()
 	if err := platform.LockByte(l.file, at, kind); err != nil {
 		return &os.PathError{Op: "lock", Path: l.file.Name(), Err: err}
 	}
@@ -80,5 +109,7 @@ func (l *locks) release(at int64) { _ = l.set(at, platform.Unlocked) }
 
 // alive reports whether the store that owner names is still open. In doubt it is.
 func (l *locks) alive(owner int64) bool {
+	l.mu.Lock()
+	defer l.mu.Unlock()
 	return owner == l.owner || !platform.ByteFree(l.file, owner)
 }

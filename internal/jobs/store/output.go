@@ -106,13 +106,9 @@ func (o *Output) retry() {
 
 // persist writes p, the last bytes of the stream, and returns the part that the disk refused.
 func (o *Output) persist(p []byte) []byte {
-	l := &o.layout
-	if o.open() == nil {
-		start := l.total - int64(len(p))
-		l.drop(l.end, start)
-		l.end = start
-		p = o.writeData(p)
-		o.publish()
+	p, err := o.write(p)
+	for platform.DiskFull(err) && o.store.MakeRoom() {
+		p, err = o.write(p)
 	}
 	if len(p) == 0 {
 		return nil
@@ -121,25 +117,49 @@ func (o *Output) persist(p []byte) []byte {
 	return p
 }
 
+func (o *Output) write(p []byte) (rest []byte, err error) {
+	if err := o.open(); err != nil {
+		return p, err
+	}
+	l := &o.layout
+	start := l.total - int64(len(p))
+	l.drop(l.end, start)
+	l.end = start
+	rest, err = o.writeData(p)
+	return rest, errors.Join(err, l.write(o.file))
+}
+
 func (o *Output) open() (err error) {
 	if o.file != nil {
 		return nil
 	}
-	o.file, err = platform.OpenFile(o.store.path(o.key.id, o.key.stream), os.O_WRONLY|os.O_CREATE|os.O_TRUNC, 0o600)
-	if err == nil {
-		// Without the lock only the job's running record protects the file, which is no reason to drop output.
-		_ = platform.Lock(o.file, platform.Shared)
-		// Data must never be in a file with a blank header, which would read as lost.
-		if err = o.layout.write(o.file); err != nil {
-			_ = o.file.Truncate(headerSize + o.layout.total)
-			o.file.Close()
-			o.file = nil
-		}
+	if o.file, err = o.create(); err != nil {
+		return err
+	}
+	// Data must never be in a file with a blank header, which would read as lost.
+	if err = o.layout.write(o.file); err != nil {
+		_ = o.file.Truncate(headerSize + o.layout.total)
+		o.file.Close()
+		o.file = nil
 	}
 	return err
 }
 
-func (o *Output) writeData(p []byte) []byte {
+func (o *Output) create() (*os.File, error) {
+	path := o.store.path(o.key.id, o.key.stream)
+	create := func() (*os.File, error) { return platform.OpenFile(path, os.O_RDWR|os.O_CREATE|os.O_TRUNC, 0o600) }
+	f, err := create()
+	if errors.Is(err, fs.ErrNotExist) && os.MkdirAll(filepath.Dir(path), 0o700) == nil {
+		f, err = create()
+	}
+	if err == nil {
+		// Without the lock only the job's running record protects the file, which is no reason to drop output.
+		_ = platform.Lock(f, platform.Shared)
+	}
+	return f, err
+}
+
+func (o *Output) writeData(p []byte) (rest []byte, err error) {
 	l := &o.layout
 	for len(p) > 0 {
 		if excess := int64(len(p)) - l.ring; excess > 0 && l.end >= l.head {
@@ -151,18 +171,16 @@ func (o *Output) writeData(p []byte) []byte {
 		if !l.drop(l.head, l.end+n-l.ring) {
 			o.store.written.Add(n)
 			o.store.sweepIfDue()
-		} else if !o.publish() {
-			break
+		} else if err := l.write(o.file); err != nil {
+			return p, err
 		}
 		if _, err := o.file.WriteAt(p[:n], offset); err != nil {
-			break
+			return p, err
 		}
 		l.end, p = l.end+n, p[n:]
 	}
-	return p
+	return nil, nil
 }
-
-func (o *Output) publish() bool { return o.layout.write(o.file) == nil }
 
 // Close ends the stream; later writes are only counted. It never fails.
 func (o *Output) Close() error {
@@ -171,6 +189,7 @@ func (o *Output) Close() error {
 	if o.closed {
 		return nil
 	}
+	o.rehome()
 	o.retry()
 	if o.file != nil {
 		o.file.Close()

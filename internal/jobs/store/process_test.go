@@ -2,15 +2,14 @@ package store
 
 import (
 	"bytes"
+	"errors"
 	"fmt"
 	"os"
 	"os/exec"
 	"path/filepath"
-	"syscall"
+	"runtime"
 	"testing"
 	"time"
-
-	"golang.org/x/sys/unix"
 
 	"bulkhead/internal/testenv"
 )
@@ -94,25 +93,13 @@ func TestReadingAnotherProcessUntilItIsKilled(t *testing.T) {
 }
 
 func TestFullDisk(t *testing.T) {
-	dir := os.Getenv(childDir)
+	dir := testenv.SmallDisk(t, "4m")
 	if dir == "" {
-		cmd := child(t, t.TempDir())
-		cmd.SysProcAttr = &syscall.SysProcAttr{
-			Cloneflags: unix.CLONE_NEWUSER, Unshareflags: unix.CLONE_NEWNS,
-			UidMappings: []syscall.SysProcIDMap{{HostID: os.Getuid(), Size: 1}},
-			GidMappings: []syscall.SysProcIDMap{{HostID: os.Getgid(), Size: 1}},
-		}
-		if err := cmd.Start(); err != nil {
-			testenv.Skip(t, "no user namespace: %v", err)
-		}
-		check(t, cmd.Wait())
 		return
-	}
-	if err := unix.Mount("tmpfs", dir, "tmpfs", 0, "size=4m"); err != nil {
-		testenv.Skip(t, "cannot mount a tmpfs: %v", err)
 	}
 	s := open(t, dir, Quota{})
 	check(t, s.Save(record("early", running)))
+	check(t, s.Save(record("late", running)))
 	early, late := s.Output("early", "stdout"), s.Output("late", "stdout")
 	_, _ = early.Write(pattern(0, 10000))
 	filler := filepath.Join(dir, "filler")
@@ -140,14 +127,88 @@ func TestFullDisk(t *testing.T) {
 	}
 	check(t, s.sweep(time.Now()))
 	count := func(s *Store) int { _, total, err := s.List(Filter{}); check(t, err); return total }
-	if count(s) != 1001 || count(other) == 1001 {
+	if count(s) != 1002 || count(other) == 1002 {
 		t.Fatalf("%d records here and %d on disk", count(s), count(other))
 	}
 	check(t, os.Remove(filler))
-	eventually(t, func() bool { return count(other) == 1001 })
+	eventually(t, func() bool { return count(other) == 1002 })
 	_, _ = early.Write(pattern(early.Size(), 100))
 	early.Close()
 	if kept := verify(t, other, "early", early.Size()); kept < 10000+maxUnwritten {
 		t.Errorf("only %d bytes were kept once there was room", kept)
+	}
+}
+
+func finishedJob(t *testing.T, s *Store, id string, size int) {
+	t.Helper()
+	check(t, s.Save(record(id, running)))
+	o := s.Output(id, "stdout")
+	_, _ = o.Write(pattern(0, size))
+	o.Close()
+	check(t, s.Save(record(id, exited)))
+}
+
+func TestFullDiskEvictsTheOldestOutput(t *testing.T) {
+	dir := testenv.SmallDisk(t, "24m")
+	if dir == "" {
+		return
+	}
+	s := open(t, dir, Quota{})
+	finishedJob(t, s, "oldest", 9<<20)
+	finishedJob(t, s, "newer", 1<<20)
+	testenv.FillDisk(t, filepath.Join(dir, "filler"))
+	finishedJob(t, s, "new", 2<<20)
+	if verify(t, s, "new", 2<<20) != 2<<20 || verify(t, s, "newer", 1<<20) != 1<<20 {
+		t.Error("output was lost while older output could have gone")
+	}
+	if _, err := s.Read("oldest", "stdout", 0, 1); !errors.Is(err, ErrExpired) {
+		t.Errorf("the oldest output reads as %v", err)
+	}
+}
+
+func TestCarriesOnWithoutItsDirectory(t *testing.T) {
+	for name, lose := range map[string]func(dir string) error{
+		"deleted": os.RemoveAll,
+		"moved":   func(dir string) error { return os.Rename(dir, dir+".old") },
+	} {
+		t.Run(name, func(t *testing.T) {
+			state := filepath.Join(t.TempDir(), "state")
+			dir := filepath.Join(state, "jobs")
+			s := open(t, dir, Quota{})
+			check(t, s.Save(record("live", running)))
+			live := s.Output("live", "stdout")
+			_, _ = live.Write(pattern(0, 5000))
+			check(t, lose(state))
+			finishedJob(t, s, "after", 100)
+			_, _ = live.Write(pattern(5000, 5000))
+			other := open(t, dir, Quota{})
+			if r, err := other.Get("live"); r.Status != running {
+				t.Errorf("to another process the running job is %q, %v", r.Status, err)
+			}
+			if verify(t, other, "after", 100) != 100 || verify(t, other, "live", 10000) != 10000 {
+				t.Error("output was lost")
+			}
+		})
+	}
+}
+
+func TestLongHistoryTakesLittleMemory(t *testing.T) {
+	const jobs, mostPerJob = 20_000, 160
+	s := open(t, t.TempDir(), Quota{MaxJobs: 100 * jobs})
+	for i := range jobs {
+		check(t, s.Save(Record{ID: fmt.Sprintf("job-%012d", i), Status: exited, Started: time.Now()}))
+	}
+	memory := func() (stats runtime.MemStats) {
+		runtime.GC()
+		runtime.ReadMemStats(&stats)
+		return stats
+	}
+	s.sweeping.Lock()
+	defer s.sweeping.Unlock()
+	before := memory()
+	_, total, err := s.List(Filter{Limit: 1})
+	check(t, err)
+	if perJob := int64(memory().HeapAlloc-before.HeapAlloc) / jobs; total != jobs || perJob > mostPerJob {
+		t.Errorf("%d jobs take %d bytes each", total, perJob)
 	}
 }

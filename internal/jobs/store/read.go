@@ -55,6 +55,7 @@ func (s *Store) view(id, stream string) (*view, error) {
 	v := &view{}
 	if o := s.liveOutput(id, stream); o != nil {
 		o.mu.Lock()
+		o.rehome()
 		if len(o.unwritten) > 0 {
 			v.unwritten, v.unwrittenAt = bytes.Clone(o.unwritten), o.layout.total-int64(len(o.unwritten))
 		}

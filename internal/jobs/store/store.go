@@ -1,5 +1,5 @@
 // Package store keeps the history and the output of jobs on disk. Several processes may share one directory, and
-// any of them may die at any moment.
+// any of them may die at any moment. The disk may fill up, and the directory may be deleted or moved.
 //
 //	format            the layout's version; also the file that processes lock
 //	history           one checksummed line per saved record; a job's last line wins
@@ -12,7 +12,6 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
-	"os"
 	"path/filepath"
 	"strings"
 	"sync"
@@ -79,6 +78,9 @@ type Store struct {
 	mu   sync.Mutex
 	live map[streamKey]*Output
 
+	// noRoomUntil is when, in Unix nanoseconds, it is next worth looking for output to evict.
+	noRoomUntil atomic.Int64
+
 	sweeping       sync.Mutex
 	saves, written atomic.Int64 // since the last sweep
 	wake           chan struct{}
@@ -96,16 +98,13 @@ func Open(dir string, q Quota) (*Store, error) {
 		cmp.Or(q.JobBytes, d.JobBytes), cmp.Or(q.TotalBytes, d.TotalBytes),
 		cmp.Or(q.MaxAge, d.MaxAge), cmp.Or(q.MaxJobs, d.MaxJobs),
 	}
-	if err := os.MkdirAll(filepath.Join(dir, "output"), 0o700); err != nil {
+	l := newLocks(filepath.Join(dir, "format"))
+	if _, err := l.attach(); err != nil {
 		return nil, fmt.Errorf("open job store: %w", err)
 	}
-	l, err := openLocks(filepath.Join(dir, "format"))
-	if err != nil {
-		return nil, fmt.Errorf("open job store: %w", err)
-	}
-	j := &journal{path: filepath.Join(dir, "history"), locks: l, pending: map[string][]byte{}}
+	j := &journal{path: filepath.Join(dir, "history"), locks: l, pending: map[string][]byte{}, running: map[string][]byte{}}
 	if err := j.reopen(); err != nil {
-		l.file.Close()
+		l.close()
 		return nil, fmt.Errorf("open job store: %w", err)
 	}
 	s := &Store{
@@ -131,7 +130,7 @@ func (s *Store) Close() (err error) {
 		}
 		err = s.journal.close()
 		s.index.close()
-		s.locks.file.Close()
+		s.locks.close()
 	})
 	return err
 }
@@ -147,7 +146,8 @@ func (s *Store) Save(r Record) error {
 	}
 	line, err := encodeLine(r, s.locks.owner)
 	if err == nil {
-		err = s.journal.save(r.ID, line)
+		s.reattach()
+		err = s.journal.save(r.ID, line, r.Status)
 	}
 	if err != nil {
 		return fmt.Errorf("save job %s: %w", r.ID, err)
@@ -159,12 +159,13 @@ func (s *Store) Save(r Record) error {
 
 // Get returns the record of a job, or ErrNotFound.
 func (s *Store) Get(id string) (Record, error) {
+	s.reattach()
 	s.index.mu.Lock()
 	defer s.index.mu.Unlock()
 	if err := s.index.refresh(); err != nil {
 		return Record{}, err
 	}
-	e, ok := s.index.entries[id]
+	e, ok := s.index.find(id)
 	if !ok {
 		return Record{}, notFound(id)
 	}
@@ -188,12 +189,13 @@ func (s *Store) List(f Filter) (records []Record, total int, err error) {
 		f.Limit = 100
 	}
 	query := strings.ToLower(f.Query)
+	s.reattach()
 	s.index.mu.Lock()
 	defer s.index.mu.Unlock()
 	if err := s.index.refresh(); err != nil {
 		return nil, 0, err
 	}
-	for _, e := range s.index.newestFirst() {
+	for e := range s.index.newestFirst() {
 		if f.Workspace != "" && f.Workspace != e.workspace.Value() || f.Status != "" && (e.running != (f.Status == running) || e.refused != (f.Status == refused)) {
 			continue
 		}

@@ -2,6 +2,7 @@ package store
 
 import (
 	"errors"
+	"io"
 	"io/fs"
 	"log/slog"
 	"math/rand/v2"
@@ -33,7 +34,10 @@ func (s *Store) maintain() {
 			s.tidy()
 		case <-tick.C:
 			// A failure leaves the records waiting for the next tick, and Close reports it.
-			_ = s.journal.flush(0)
+			s.reattach()
+			if platform.DiskFull(s.journal.flush(0)) {
+				s.MakeRoom()
+			}
 			for _, o := range s.outputs() {
 				o.mu.Lock()
 				o.retry()
@@ -64,7 +68,7 @@ func (s *Store) sweepIfDue() {
 
 // overdue reports whether no process has swept for long. The format file's time is that of the last sweep.
 func (s *Store) overdue() bool {
-	info, err := s.locks.file.Stat()
+	info, err := os.Stat(s.locks.path)
 	return err == nil && time.Since(info.ModTime()) > min(sweepEvery, s.quota.MaxAge/2)
 }
 
@@ -79,6 +83,7 @@ func (s *Store) tidy() {
 }
 
 func (s *Store) sweep(now time.Time) error {
+	s.reattach()
 	s.sweeping.Lock()
 	defer s.sweeping.Unlock()
 	if err := s.locks.set(sweepLock, platform.Exclusive); errors.Is(err, platform.ErrLocked) {
@@ -89,23 +94,20 @@ func (s *Store) sweep(now time.Time) error {
 	defer s.locks.release(sweepLock)
 	s.saves.Store(0)
 	s.written.Store(0)
-	if err := os.Chtimes(s.locks.file.Name(), now, now); err != nil {
+	if err := os.Chtimes(s.locks.path, now, now); err != nil {
 		return err
 	}
 
-	// Files are listed before records are read, so the output of a job that starts meanwhile is no stray.
-	files, err := s.listOutput()
+	jobs, end, err := s.oldestFirst()
 	if err != nil {
 		return err
 	}
-	s.index.mu.Lock()
-	err = s.index.refresh()
-	jobs, end := s.index.newestFirst(), s.index.end
-	s.index.mu.Unlock()
+	// The output of a job that starts meanwhile has no record here, but is too young to be taken for a stray.
+	used, strays, err := s.listOutput(jobs)
 	if err != nil {
 		return err
 	}
-	p := plan(jobs, files, s.quota, now, s.writing)
+	p := plan(jobs, used, strays, s.quota, now, s.writing)
 
 	// Output goes first: on a full disk that makes room for the new history.
 	for _, id := range p.expire {
@@ -126,32 +128,63 @@ func (s *Store) sweep(now time.Time) error {
 	return err
 }
 
+// oldestFirst returns every job's entry, and the length of the history that they come from.
+func (s *Store) oldestFirst() (jobs []entry, end int64, err error) {
+	s.index.mu.Lock()
+	defer s.index.mu.Unlock()
+	err = s.index.refresh()
+	jobs = slices.AppendSeq(make([]entry, 0, len(s.index.entries)), s.index.newestFirst())
+	slices.Reverse(jobs)
+	return jobs, s.index.end, err
+}
+
 // usage is what one job has in the output directory.
 type usage struct {
 	bytes    int64
-	streams  bool // false if there is only the mark
-	modified time.Time
+	modified int64 // Unix nanoseconds; zero if the job has no file
+	streams  bool  // false if there is only the mark
 }
 
-func (s *Store) listOutput() (map[string]usage, error) {
-	names, err := os.ReadDir(filepath.Join(s.dir, "output"))
-	files := map[string]usage{}
-	for _, name := range names {
-		id, suffix, _ := strings.Cut(name.Name(), ".")
-		isStream := slices.Contains(streams(), suffix)
-		info, err := name.Info()
-		if err != nil || !validID(id) || !isStream && suffix != expiredMark {
-			continue
-		}
-		u := files[id]
-		u.bytes += retained(info)
-		u.streams = u.streams || isStream
-		if info.ModTime().After(u.modified) {
-			u.modified = info.ModTime()
-		}
-		files[id] = u
+// listOutput returns the usage of each of jobs, and that of output which belongs to none of them. It reads the directory
+// a little at a time, since that can hold hundreds of thousands of names.
+func (s *Store) listOutput(jobs []entry) (used []usage, strays map[string]usage, err error) {
+	byID := make([]int32, len(jobs))
+	for i := range byID {
+		byID[i] = int32(i)
 	}
-	return files, err
+	slices.SortFunc(byID, func(a, b int32) int { return strings.Compare(jobs[a].id, jobs[b].id) })
+	used, strays = make([]usage, len(jobs)), map[string]usage{}
+	dir, err := os.Open(filepath.Join(s.dir, "output"))
+	if errors.Is(err, fs.ErrNotExist) {
+		return used, strays, nil
+	} else if err != nil {
+		return nil, nil, err
+	}
+	defer dir.Close()
+	for {
+		files, err := dir.Readdir(512)
+		if errors.Is(err, io.EOF) {
+			return used, strays, nil
+		} else if err != nil {
+			return nil, nil, err
+		}
+		for _, file := range files {
+			id, suffix, _ := strings.Cut(file.Name(), ".")
+			isStream := slices.Contains(streams(), suffix)
+			if !validID(id) || !isStream && suffix != expiredMark {
+				continue
+			}
+			add := func(u usage) usage {
+				return usage{u.bytes + retained(file), max(u.modified, file.ModTime().UnixNano(), 1), u.streams || isStream}
+			}
+			at, known := slices.BinarySearchFunc(byID, id, func(i int32, id string) int { return strings.Compare(jobs[i].id, id) })
+			if known {
+				used[byID[at]] = add(used[byID[at]])
+			} else {
+				strays[id] = add(strays[id])
+			}
+		}
+	}
 }
 
 // retained returns the output in a file. One written on a full disk has holes, which do not count.
@@ -183,44 +216,42 @@ type sweepPlan struct {
 	forget  []string // jobs of which not even a mark stays
 }
 
-// plan decides what goes. jobs is newest first, and the oldest go first. It consumes files.
-func plan(jobs []entry, files map[string]usage, q Quota, now time.Time, writing func(id string) bool) (p sweepPlan) {
+// plan decides what goes. jobs is oldest first, and the oldest go first. It overwrites jobs and used.
+func plan(jobs []entry, used []usage, strays map[string]usage, q Quota, now time.Time, writing func(id string) bool) (p sweepPlan) {
 	var total int64
-	for _, u := range files {
-		total += u.bytes
-	}
 	remove := func(id string, u usage) {
 		if u.streams {
 			p.expire = append(p.expire, id)
 		}
-		p.forget = append(p.forget, id)
-		total -= u.bytes
+		if u.modified != 0 {
+			p.forget = append(p.forget, id)
+		}
 	}
 	excess, cutoff := len(jobs)-q.MaxJobs, now.Add(-q.MaxAge).UnixMicro()
-	idle := func(e entry) bool { return !e.running && e.waiting == nil && !writing(e.id) }
-	kept := map[string]usage{}
-	for _, e := range slices.Backward(jobs) {
-		u, hasFiles := files[e.id]
-		delete(files, e.id)
+	idle := func(e entry) bool { return !e.running && !e.waits && !writing(e.id) }
+	p.keep = jobs[:0]
+	for i, e := range jobs {
 		if (excess > 0 || e.lastSeen < cutoff) && idle(e) {
 			excess--
 			p.shrinks = true
-			if hasFiles {
-				remove(e.id, u)
-			}
+			remove(e.id, used[i])
 			continue
 		}
-		p.keep, kept[e.id] = append(p.keep, e), u
+		total += used[i].bytes
+		used[len(p.keep)] = used[i]
+		p.keep = append(p.keep, e)
 	}
-	for id, u := range files {
-		if now.Sub(u.modified) > strayAge && !writing(id) {
+	for id, u := range strays {
+		if now.Sub(time.Unix(0, u.modified)) > strayAge && !writing(id) {
 			remove(id, u)
+		} else {
+			total += u.bytes
 		}
 	}
-	for _, e := range p.keep {
-		if u := kept[e.id]; total > q.TotalBytes && u.bytes > 0 && idle(e) {
+	for i, e := range p.keep {
+		if total > q.TotalBytes && used[i].bytes > 0 && idle(e) {
 			p.expire = append(p.expire, e.id)
-			total -= u.bytes
+			total -= used[i].bytes
 		}
 	}
 	return p
