@@ -70,21 +70,23 @@ func createKey(dir string) error {
 		return err
 	}
 	defer lock.Close()
+	return flock.Do(lock, func() error { return createKeyLocked(dir) })
+}
+
+func createKeyLocked(dir string) error {
 	path := filepath.Join(dir, keyName)
-	return flock.Do(lock, func() error {
-		if _, err := os.Lstat(path); !errors.Is(err, fs.ErrNotExist) {
-			return err // nil when another process got there first
-		}
-		names, err := segmentNames(os.DirFS(dir))
-		if err != nil {
-			return err
-		}
-		if len(names) > 0 {
-			// Under a second key, no one key would ever verify this log.
-			return fmt.Errorf("%s holds records but no %s: restore it, or move the directory aside to begin a new log", dir, keyName)
-		}
-		return writeNewKey(path)
-	})
+	if _, err := os.Lstat(path); !errors.Is(err, fs.ErrNotExist) {
+		return err // nil when another process got there first
+	}
+	names, err := segmentNames(os.DirFS(dir))
+	if err != nil {
+		return err
+	}
+	if len(names) > 0 {
+		// Under a second key, no one key would ever verify this log.
+		return fmt.Errorf("%s holds records but no %s: restore it, or move the directory aside to begin a new log", dir, keyName)
+	}
+	return writeNewKey(path)
 }
 
 // writeNewKey makes the key appear whole or not at all, even across a power cut.

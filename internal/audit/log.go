@@ -39,18 +39,28 @@ type Options struct {
 
 // Log appends to the chain in one directory. It is safe for concurrent use.
 //
-// It remembers nothing of the chain: each append reads the last line under a lock on the
-// directory. So other writers, and their deaths, need no special case.
+// Each append takes a lock on the directory, and reads the last line again unless the file is as
+// this Log left it. So other writers, and their deaths, need no special case.
 type Log struct {
+	path        string
 	opts        Options
-	redactor    redactor
-	key         func() (ed25519.PrivateKey, error)
+	redactor    Redactor
 	now         func() time.Time
 	segmentSize int64
 
-	mu   sync.Mutex
-	root *os.Root
-	lock *os.File
+	mu      sync.Mutex
+	closed  bool
+	dir     directory
+	key     ed25519.PrivateKey // nil if it could not be loaded
+	current *openSegment       // nil before the first append, and after a failed one
+	known   checkpoint
+}
+
+// openSegment is the file that records go to.
+type openSegment struct {
+	file *os.File
+	info fs.FileInfo // as it was opened
+	end  tail
 }
 
 // Open opens the log in dir, which it creates if need be.
@@ -65,48 +75,44 @@ func Open(dir string, opts Options) (*Log, error) {
 		return nil, fmt.Errorf("audit max_output %d is too large: use at most %d", opts.MaxOutput, maxText)
 	}
 	opts.MaxOutput = max(0, cmp.Or(opts.MaxOutput, defaultMaxOutput))
-	l := &Log{opts: opts, now: time.Now, segmentSize: segmentSize}
+	l := &Log{path: dir, opts: opts, now: time.Now, segmentSize: segmentSize}
 	var err error
-	if l.redactor, err = newRedactor(opts.Secrets, opts.RedactKeys); err != nil {
+	if l.redactor, err = NewRedactor(opts.Secrets, opts.RedactKeys); err != nil {
 		return nil, err
 	}
-	if err := l.openDir(dir); err != nil {
+	if l.dir, err = openDirectory(dir); err != nil {
 		return nil, fmt.Errorf("open the audit log: %w", err)
 	}
-	l.key = sync.OnceValues(func() (ed25519.PrivateKey, error) { return Key(dir) })
-	go func() { _, _ = l.key() }()
+	l.mu.Lock() // until the key is loaded
+	go func() {
+		defer l.mu.Unlock()
+		if key, err := Key(dir); err == nil {
+			l.key = key
+			l.known.key = key.Public().(ed25519.PublicKey)
+		}
+	}()
 	return l, nil
 }
 
-func (l *Log) openDir(dir string) (err error) {
-	if err := os.MkdirAll(dir, 0o700); err != nil {
-		return err
-	}
-	if l.root, err = os.OpenRoot(dir); err != nil {
-		return err
-	}
-	if l.lock, err = platform.OpenDirLock(dir); err != nil {
-		l.root.Close()
-	}
-	return err
-}
-
 // Redact returns text without the secrets that the log would take out of it.
-func (l *Log) Redact(text string) string { return l.redactor.text(text) }
+func (l *Log) Redact(text string) string { return l.redactor.Text(text) }
 
 // Close releases the log. Nothing is buffered, so nothing is lost without it.
 func (l *Log) Close() error {
-	_, _ = l.key() // wait for the goroutine that Open started
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	return errors.Join(l.lock.Close(), l.root.Close())
+	l.closed = true
+	l.closeCurrent()
+	return l.dir.close()
 }
 
 // Append redacts, caps, signs and stores r. Once it returns nil the record outlives the process;
 // it is not synced, so a power cut can lose it.
+//
+// If the log has been deleted or moved, Append begins a new one at the same path, with a record that says so.
 func (l *Log) Append(r Record) error {
 	if err := l.store(&r); err != nil {
-		return fmt.Errorf("cannot record to the audit log in %s: %w", l.root.Name(), err)
+		return fmt.Errorf("cannot record to the audit log in %s: %w", l.path, err)
 	}
 	if l.opts.Observe != nil {
 		l.opts.Observe(r)
@@ -123,24 +129,78 @@ func (l *Log) store(r *Record) error {
 		return err
 	}
 	r.Seq, r.Time = 0, time.Time{}
-	var body bytes.Buffer
-	if err := newEncoder(&body).Encode(r); err != nil {
-		return err
-	}
-	if body.Len() > maxBody {
-		return fmt.Errorf("the record has %d bytes, over the limit of %d", body.Len(), maxBody)
-	}
-	key, err := l.key()
+	body, err := encode(r)
 	if err != nil {
 		return err
 	}
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	return flock.Do(l.lock, func() error {
-		f, err := l.extend(key, bytes.TrimSpace(body.Bytes()))
-		r.Seq, r.Time = f.seq, f.time
+	if l.closed {
+		return fs.ErrClosed
+	}
+	err = l.write(r, body)
+	if errors.Is(err, fs.ErrNotExist) { // the directory went just now
+		err = l.write(r, body)
+	}
+	return err
+}
+
+func encode(r *Record) ([]byte, error) {
+	var body bytes.Buffer
+	if err := newEncoder(&body).Encode(r); err != nil {
+		return nil, err
+	}
+	if body.Len() > maxBody {
+		return nil, fmt.Errorf("the record has %d bytes, over the limit of %d", body.Len(), maxBody)
+	}
+	return bytes.TrimSpace(body.Bytes()), nil
+}
+
+// write stores body, and gives r its place in the chain.
+func (l *Log) write(r *Record, body []byte) error {
+	if err := l.followPath(); err != nil {
+		return err
+	}
+	err := flock.Do(l.dir.lock, func() error {
+		if err := l.catchUp(r); err != nil {
+			return err
+		}
+		stored, err := l.extend(body)
+		r.Seq, r.Time = stored.seq, stored.time
 		return err
 	})
+	if err != nil {
+		l.closeCurrent()
+	}
+	return err
+}
+
+// catchUp brings l.current up to date with what others have done, before next is written.
+func (l *Log) catchUp(next *Record) error {
+	info, err := os.Stat(CurrentFile(l.path))
+	if c := l.current; c != nil && err == nil && os.SameFile(info, c.info) && info.Mode() == c.info.Mode() {
+		if info.Size() == c.end.size {
+			return nil
+		}
+		return c.readEnd()
+	}
+	l.closeCurrent()
+	if err := l.followKey(); err != nil {
+		return err
+	}
+	if err := l.openCurrent(); err != nil {
+		return err
+	}
+	last, _, err := l.lastInChain()
+	if err != nil || !l.known.lostIn(l.key, last) {
+		return err
+	}
+	notice, err := encode(new(l.known.notice(next)))
+	if err != nil {
+		return err
+	}
+	_, err = l.extend(notice)
+	return err
 }
 
 // newEncoder leaves <, > and & alone, so that grep finds a command as it was typed.
@@ -151,49 +211,40 @@ func newEncoder(buf *bytes.Buffer) *json.Encoder {
 }
 
 // extend adds one line to the chain. Death between any two steps leaves a log that verifies.
-func (l *Log) extend(key ed25519.PrivateKey, body []byte) (frame, error) {
-	next := frame{time: l.now().UTC().Truncate(time.Microsecond)}
-	file, end, err := l.openCurrent()
+func (l *Log) extend(body []byte) (frame, error) {
+	next := frame{time: l.now().UTC().Truncate(time.Microsecond), tornBytes: l.current.end.torn}
+	if end := l.current.end; l.dueToClose(end, next.time) {
+		if err := l.dir.root.Rename(currentName, closedName(end.last.seq)); err != nil {
+			return next, err
+		}
+		l.closeCurrent()
+		if err := l.openCurrent(); err != nil {
+			return next, err
+		}
+	}
+	last, closed, err := l.lastInChain()
 	if err != nil {
 		return next, err
 	}
-	defer func() { file.Close() }()
-	next.tornBytes = end.torn
-
-	if l.dueToClose(end, next.time) {
-		if err := l.root.Rename(currentName, closedName(end.last.seq)); err != nil {
-			return next, err
-		}
-		file.Close()
-		if file, end, err = l.openCurrent(); err != nil {
-			return next, err
-		}
-	}
-	last, expired := end.last, []string(nil)
-	if last.seq == 0 {
-		names, err := segmentNames(l.root.FS())
-		if err != nil {
-			return next, err
-		}
-		closed := slices.DeleteFunc(names, func(name string) bool { return name == currentName })
-		if len(closed) > 0 {
-			if last, err = l.lastIn(closed[len(closed)-1]); err != nil {
-				return next, err
-			}
-		}
-		expired, next.keptFrom = l.expired(closed, key.Public().(ed25519.PublicKey), next.time)
-	}
+	publicKey := l.key.Public().(ed25519.PublicKey)
+	var expired []string
+	expired, next.keptFrom = l.expired(closed, publicKey, next.time)
 
 	next.seq, next.prev = last.seq+1, last.hash
-	if _, err := file.Write(next.seal(key, body)); err != nil {
-		_ = platform.Truncate(file, end.size) // failing that, the next writer finds a torn line
+	file, size := l.current.file, l.current.end.size
+	line := next.seal(l.key, body)
+	if _, err := file.Write(line); err != nil {
+		_ = platform.Truncate(file, size) // failing that, the next writer finds a torn line
 		return next, err
 	}
+	l.current.end = tail{last: next, size: size + int64(len(line))}
+	l.known = checkpoint{key: publicKey, last: next}
+
 	// The signed notice of a removal reaches the disk before the removal does. What cannot be
 	// removed now is tried again with the next segment.
 	if len(expired) > 0 && file.Sync() == nil {
 		for _, name := range expired {
-			if l.root.Remove(name) != nil {
+			if l.dir.root.Remove(name) != nil {
 				break
 			}
 		}
@@ -201,26 +252,54 @@ func (l *Log) extend(key ed25519.PrivateKey, body []byte) (frame, error) {
 	return next, nil
 }
 
-// openCurrent opens the segment to append to, and mends what a dead writer left at its end.
-func (l *Log) openCurrent() (*os.File, tail, error) {
-	file, err := l.root.OpenFile(currentName, os.O_RDWR|os.O_APPEND|os.O_CREATE, 0o600)
-	if err != nil {
-		return nil, tail{}, err
+// lastInChain returns the last record of the log. If the current segment has none, it also lists the closed ones.
+func (l *Log) lastInChain() (last frame, closed []string, err error) {
+	if last = l.current.end.last; last.seq > 0 {
+		return last, nil, nil
 	}
-	end, err := readTail(file)
+	names, err := segmentNames(l.dir.root.FS())
+	if err != nil {
+		return last, nil, err
+	}
+	closed = slices.DeleteFunc(names, func(name string) bool { return name == currentName })
+	if len(closed) > 0 {
+		last, err = l.lastIn(closed[len(closed)-1])
+	}
+	return last, closed, err
+}
+
+// openCurrent opens the segment to append to.
+func (l *Log) openCurrent() error {
+	file, err := l.dir.root.OpenFile(currentName, os.O_RDWR|os.O_APPEND|os.O_CREATE, 0o600)
+	if err != nil {
+		return err
+	}
+	l.current = &openSegment{file: file}
+	if l.current.info, err = file.Stat(); err != nil {
+		return err
+	}
+	return l.current.readEnd()
+}
+
+func (l *Log) closeCurrent() {
+	if l.current != nil {
+		_ = l.current.file.Close() // nothing is buffered
+		l.current = nil
+	}
+}
+
+// readEnd reads how the segment ends, and mends what a dead writer left there.
+func (s *openSegment) readEnd() (err error) {
+	s.end, err = readTail(s.file)
 	switch {
 	case err != nil:
-	case end.torn > 0:
-		err = platform.Truncate(file, end.size)
-	case end.unterminated:
-		_, err = file.WriteString("\n")
-		end.size++
+	case s.end.torn > 0:
+		err = platform.Truncate(s.file, s.end.size)
+	case s.end.unterminated:
+		_, err = s.file.WriteString("\n")
+		s.end.size++
 	}
-	if err != nil {
-		file.Close()
-		return nil, tail{}, err
-	}
-	return file, end, nil
+	return err
 }
 
 // dueToClose limits a segment's time as well as its size, as retention removes whole segments.
@@ -230,12 +309,12 @@ func (l *Log) dueToClose(end tail, now time.Time) bool {
 		return false
 	}
 	// Only tampering makes the name collide, and evidence is never overwritten.
-	_, err := l.root.Lstat(closedName(end.last.seq))
+	_, err := l.dir.root.Lstat(closedName(end.last.seq))
 	return errors.Is(err, fs.ErrNotExist)
 }
 
 func (l *Log) lastIn(name string) (frame, error) {
-	file, err := l.root.Open(name)
+	file, err := l.dir.root.Open(name)
 	if err != nil {
 		return frame{}, err
 	}

@@ -280,8 +280,9 @@ func TestAppendFailsWhenItCannotRecord(t *testing.T) {
 		}
 	}
 	check(t, os.RemoveAll(dir))
+	check(t, os.WriteFile(dir, nil, 0o600))
 	if l.Append(Record{Kind: KindStart}) == nil || observed != 1 {
-		t.Errorf("appended to a removed directory, or observed %d records", observed)
+		t.Errorf("appended with a file in place of the directory, or observed %d records", observed)
 	}
 	for _, opts := range []Options{{Retention: -1}, {MaxOutput: maxText + 1}, {RedactKeys: []string{"("}}} {
 		if _, err := Open(dir, opts); err == nil {

@@ -20,7 +20,7 @@ const (
 	KindRefusal  Kind = "refusal"  // it was not allowed to run
 	KindApproval Kind = "approval" // a person or an evaluator gave a verdict
 	KindInput    Kind = "input"    // text, keys or a signal went to a running job
-	KindConfig   Kind = "config"   // the configuration changed
+	KindConfig   Kind = "config"   // the configuration changed, or the log was replaced
 	KindNetwork  Kind = "network"  // hosts were reached or refused
 )
 

@@ -14,18 +14,17 @@ const (
 	redacted = "[REDACTED]"
 	// maxText caps each text other than output. It is twice what Linux allows one argument.
 	maxText = 256 << 10
-	// minSecret is the shortest value worth hiding: shorter ones turn up everywhere by chance.
-	minSecret = 4
 )
 
-// redactor removes secrets from records.
-type redactor struct {
-	secrets []string
-	keys    []*regexp.Regexp
+// Redactor removes secrets from text. The zero Redactor knows no values, and finds secrets by their labels and shapes.
+type Redactor struct {
+	known []*knownSecrets
+	keys  []*regexp.Regexp
 }
 
-func newRedactor(secrets, keyPatterns []string) (redactor, error) {
-	var rd redactor
+// NewRedactor takes what Options has as Secrets and RedactKeys.
+func NewRedactor(secrets, keyPatterns []string) (Redactor, error) {
+	var rd Redactor
 	for _, pattern := range keyPatterns {
 		re, err := regexp.Compile("(?i)" + pattern)
 		if err != nil {
@@ -33,52 +32,105 @@ func newRedactor(secrets, keyPatterns []string) (redactor, error) {
 		}
 		rd.keys = append(rd.keys, re)
 	}
-	return rd.with(secrets), nil
+	return rd.With(secrets), nil
 }
 
 // CheckPatterns says whether Open would take these as Options.RedactKeys.
 func CheckPatterns(keyPatterns []string) error {
-	_, err := newRedactor(nil, keyPatterns)
+	_, err := NewRedactor(nil, keyPatterns)
 	return err
 }
 
 // Redact returns text without what looks like a secret.
-func Redact(text string) string { return redactor{}.text(text) }
+func Redact(text string) string { return Redactor{}.Text(text) }
 
-// with returns a redactor that knows more secrets.
-func (rd redactor) with(secrets []string) redactor {
-	rd.secrets = slices.Clip(rd.secrets)
-	for _, s := range secrets {
-		if s = strings.TrimSpace(s); len(s) < minSecret {
-			continue
-		}
-		rd.secrets = append(rd.secrets, s)
-		if strings.Contains(s, "\n") {
-			rd.secrets = append(rd.secrets, strings.ReplaceAll(s, "\n", "\r\n")) // as a terminal prints it
-		}
+// With returns a Redactor that knows more secrets.
+func (rd Redactor) With(secrets []string) Redactor {
+	if more := newKnownSecrets(secrets); more != nil {
+		rd.known = append(slices.Clip(rd.known), more)
 	}
 	return rd
 }
 
+// ForCommand returns a Redactor that also knows the secrets in a command, for the texts that may repeat them unlabelled.
+func (rd Redactor) ForCommand(command string) Redactor { return rd.With(rd.valuesIn(command)) }
+
+// Strings redacts the string values of a valid JSON document. Its names, types and layout stay, so it decodes as before.
+func (rd Redactor) Strings(document []byte) []byte {
+	rest, out := string(document), make([]byte, 0, len(document))
+	for {
+		before, literal, after, found := cutString(rest)
+		if !found {
+			return append(out, rest...)
+		}
+		rest = after
+		if _, isKey := cutColon(rest); !isKey {
+			text := unquote(literal)
+			literal = requote(literal, text, rd.Text(text))
+		}
+		out = append(append(out, before...), literal...)
+	}
+}
+
+// cutString cuts JSON around its first string, which keeps its quotes.
+func cutString(document string) (before, literal, after string, found bool) {
+	start := strings.IndexByte(document, '"')
+	if start < 0 {
+		return "", "", "", false
+	}
+	end := closingQuote(document, start)
+	if end == len(document) {
+		return "", "", "", false
+	}
+	return document[:start], document[start : end+1], document[end+1:], true
+}
+
+func cutColon(document string) (value string, found bool) {
+	return strings.CutPrefix(strings.TrimLeft(document, " \t\r\n"), ":")
+}
+
+func unquote(literal string) string {
+	if !strings.Contains(literal, `\`) {
+		return literal[1 : len(literal)-1]
+	}
+	var text string
+	_ = json.Unmarshal([]byte(literal), &text) // a bad escape fails when the record is encoded
+	return text
+}
+
+// requote returns the literal for clean, which is the given one if clean is still its text.
+func requote(literal, text, clean string) string {
+	if clean == text {
+		return literal
+	}
+	quoted, _ := json.Marshal(clean) // a string always encodes
+	return string(quoted)
+}
+
 // record redacts and then caps r: the other way round, a cut could leave half a secret that no
 // longer matches. It changes no slice or map that r shares with the caller.
-func (rd redactor) record(r *Record, maxOutput int) error {
-	rd, r.Secrets = rd.with(r.Secrets), nil
+func (rd Redactor) record(r *Record, maxOutput int) error {
+	rd = rd.With(r.Secrets)
+	r.Secrets = nil
 	if r.Hidden {
 		r.Input = redacted
 	}
 	r.HostsReached, r.HostsRefused = slices.Clone(r.HostsReached), slices.Clone(r.HostsRefused)
-	for _, s := range []*string{
-		&r.JobID, &r.Session, &r.User, &r.Command, &r.Dir, &r.Workspace, &r.Purpose, &r.Profile, &r.Reason, &r.Input,
-	} {
-		*s = Clip(rd.text(*s), maxText)
+	for _, s := range []*string{&r.JobID, &r.Session, &r.User, &r.Dir, &r.Workspace, &r.Profile} {
+		*s = Clip(rd.Text(*s), maxText)
 	}
 	for _, hosts := range [][]string{r.HostsReached, r.HostsRefused} {
 		for i, host := range hosts {
-			hosts[i] = rd.text(host)
+			hosts[i] = rd.Text(host)
 		}
 	}
-	r.Stdout, r.Stderr = clip(rd.text(plain(r.Stdout)), maxOutput, r.Unseen[0]), clip(rd.text(plain(r.Stderr)), maxOutput, r.Unseen[1])
+	// Only from here on, or a command could keep a host out of the log by calling its name a password.
+	rd = rd.ForCommand(r.Command)
+	for _, s := range []*string{&r.Command, &r.Purpose, &r.Reason, &r.Input} {
+		*s = Clip(rd.Text(*s), maxText)
+	}
+	r.Stdout = clip(rd.Text(plain(r.Stdout)), maxOutput, r.Unseen[0])
+	r.Stderr = clip(rd.Text(plain(r.Stderr)), maxOutput, r.Unseen[1])
 	r.Receipt = rd.json(r.Receipt)
 	if len(r.Details) == 0 {
 		return nil
@@ -123,39 +175,26 @@ func decode(doc []byte, v any) error {
 
 // json redacts and caps the strings of a document, and replaces the values of secret-looking
 // keys, leaving the order of members alone. It does not validate.
-func (rd redactor) json(raw []byte) []byte {
+func (rd Redactor) json(raw []byte) []byte {
 	if len(raw) == 0 {
 		return nil
 	}
 	doc, out := strings.ToValidUTF8(string(raw), "\uFFFD"), make([]byte, 0, len(raw))
 	afterFlag := false // the previous string was like "--password"
 	for {
-		start := strings.IndexByte(doc, '"')
-		if start < 0 {
+		between, literal, after, found := cutString(doc)
+		if !found {
 			return append(out, doc...)
 		}
-		end := closingQuote(doc, start)
-		if end == len(doc) {
-			return append(out, doc...)
-		}
-		between, literal, text := doc[:start], doc[start:end+1], doc[start+1:end]
-		doc = doc[end+1:]
-		if strings.Contains(text, `\`) {
-			var unescaped string
-			_ = json.Unmarshal([]byte(literal), &unescaped) // a bad escape fails when the record is encoded
-			text = unescaped
-		}
-		value, isKey := strings.CutPrefix(strings.TrimLeft(doc, " \t\r\n"), ":")
-		clean := Clip(rd.text(text), maxText)
+		doc = after
+		text := unquote(literal)
+		value, isKey := cutColon(doc)
+		clean := Clip(rd.Text(text), maxText)
 		if afterFlag && !isKey && strings.TrimSpace(between) == "," && !strings.HasPrefix(text, "-") {
 			clean = redacted
 		}
-		afterFlag = strings.HasPrefix(text, "-") && wordEnd(text, 0) == len(text) && rd.secretKey(text)
-		if clean != text {
-			quoted, _ := json.Marshal(clean)
-			literal = string(quoted)
-		}
-		out = append(append(out, between...), literal...)
+		afterFlag = rd.secretFlag(text)
+		out = append(append(out, between...), requote(literal, text, clean)...)
 		if isKey && rd.secretKey(text) {
 			dec := json.NewDecoder(strings.NewReader(value))
 			if dec.Decode(new(json.RawMessage)) != nil {

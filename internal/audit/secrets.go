@@ -1,22 +1,30 @@
 package audit
 
 import (
+	"os"
 	"regexp"
 	"slices"
 	"strings"
+
+	"bulkhead/policy"
 )
 
 // This file finds secrets in text. It scans by hand because it runs twice for every command, and
-// a regular expression would cost more than all the rest of an append.
+// a regular expression would cost more than all the rest of an append. Text is parsed as a command
+// (command.go) only if this scan has met a word that could lead to a secret.
 
 const (
 	blanks = " \t"
 	// valueStops end a value that has no quotes.
 	valueStops = " \t\r\n\"'`;&|<>()"
+	// minDistinct is the shortest value that is taken for a secret away from its label.
+	minDistinct = 6
 )
 
 // span is the place of a secret: text[start:end].
 type span struct{ start, end int }
+
+func (s span) isEmpty() bool { return s.end <= s.start }
 
 // SecretsOf returns the values of the secret-looking variables among KEY=VALUE pairs, and the
 // credentials of any URL there.
@@ -26,11 +34,11 @@ func SecretsOf(environ []string) []string {
 		key, value, _ := strings.Cut(pair, "=")
 		key = strings.ToLower(key)
 		// SSH_AUTH_SOCK, GOPRIVATE, TOKEN_FILE and USE_AUTH=false hold nothing to hide.
-		harmless := len(value) < 6 || key == "goprivate" || hasSuffix(key, "_sock", "_file", "_path", "_dir")
+		harmless := len(value) < minDistinct || key == "goprivate" || namesAPlace(key)
 		if secretName(key) && !harmless {
 			secrets = append(secrets, value)
 		} else if i := strings.Index(value, "://"); i >= 0 {
-			if s := urlCredentials(value, i+len("://")); s.end-s.start >= 6 {
+			if s := urlCredentials(value, i+len("://")); s.end-s.start >= minDistinct {
 				secrets = append(secrets, value[s.start:s.end])
 			}
 		}
@@ -38,8 +46,23 @@ func SecretsOf(environ []string) []string {
 	return secrets
 }
 
+// SecretsUnder returns the secrets that this process holds when it runs commands under p.
+func SecretsUnder(p policy.Policy) []string {
+	environ := os.Environ()
+	for name, value := range p.Env {
+		environ = append(environ, name+"="+value)
+	}
+	return append(SecretsOf(environ), os.Getenv(p.Evaluator.KeyEnv))
+}
+
 func hasSuffix(s string, suffixes ...string) bool {
 	return slices.ContainsFunc(suffixes, func(suffix string) bool { return strings.HasSuffix(s, suffix) })
+}
+
+// namesAPlace reports whether a name is for where a secret is kept, and not for the secret.
+func namesAPlace(name string) bool {
+	at := strings.LastIndexAny(name, "_-")
+	return at >= 0 && slices.Contains([]string{"sock", "file", "path", "dir", "stdin"}, strings.ToLower(name[at+1:]))
 }
 
 // secretName takes a name in lower case.
@@ -52,28 +75,30 @@ func secretName(name string) bool {
 			return true
 		}
 	}
-	return strings.Count(name, "auth") > strings.Count(name, "author") || hasSuffix(name, "_pass", "_pwd", "_pat", "_key")
+	if strings.HasSuffix(name, "pass") {
+		return !hasSuffix(name, "bypass", "compass", "askpass")
+	}
+	return strings.Count(name, "auth") > strings.Count(name, "author") ||
+		hasSuffix(name, "_pwd", "_pw", "_pat", "_key", "-key", "accountkey", "accesskey", "-passin", "-passout")
 }
 
-func (rd redactor) secretKey(key string) bool {
+func (rd Redactor) secretKey(key string) bool {
 	return secretName(strings.ToLower(key)) ||
 		slices.ContainsFunc(rd.keys, func(re *regexp.Regexp) bool { return re.MatchString(strings.TrimLeft(key, "-")) })
 }
 
-// text replaces the secrets in s. All are found before any is replaced, so overlapping ones
-// leave no piece behind.
-func (rd redactor) text(s string) string {
-	spans := rd.appendKeyed(nil, s)
-	spans = appendPrivateKeys(spans, s)
-	for _, secret := range rd.secrets {
-		for from := 0; ; {
-			i := strings.Index(s[from:], secret)
-			if i < 0 {
-				break
-			}
-			spans = append(spans, span{from + i, from + i + len(secret)})
-			from += i + 1
-		}
+// secretFlag reports whether word is an option, such as --password, whose value is the next word.
+func (rd Redactor) secretFlag(word string) bool {
+	isFlag := strings.HasPrefix(word, "-") && wordEnd(word, 0) == len(word)
+	return isFlag && rd.secretKey(word) && !strings.HasPrefix(word, "--no-") && !namesAPlace(word)
+}
+
+// Text replaces the secrets in s, which may be a command or any other text. All are found before
+// any is replaced, so overlapping ones leave no piece behind.
+func (rd Redactor) Text(s string) string {
+	spans := rd.appendRecognised(nil, s, 0)
+	for _, known := range rd.known {
+		spans = known.appendMatches(spans, s)
 	}
 	if len(spans) == 0 {
 		return s
@@ -92,41 +117,70 @@ func (rd redactor) text(s string) string {
 	return out.String()
 }
 
-// appendKeyed finds the secrets that the word before them announces.
-func (rd redactor) appendKeyed(spans []span, s string) []span {
+// appendRecognised finds the secrets that show by their shape, or by the words before them. depth counts the commands
+// that s is quoted in.
+func (rd Redactor) appendRecognised(spans []span, s string, depth int) []span {
+	worthParsing := false
+	var before precedingWords
 	for i := 0; i < len(s); {
-		end := wordEnd(s, i)
-		if end == i {
+		start, end := i, wordEnd(s, i)
+		if end == start {
 			i++
 			continue
 		}
-		word := s[i:end]
+		word := s[start:end]
 		i = end
-		if sp := rd.secretAfter(word, s, end); sp.end > sp.start {
-			spans, i = append(spans, sp), sp.end
+		if length := tokenLength(word); length > 0 {
+			spans = append(spans, span{start, start + length})
 		}
+		found := rd.secretAfter(word, s, end)
+		if found.isEmpty() {
+			found = before.secretAfter(word, s, end)
+		}
+		if !found.isEmpty() {
+			spans = append(spans, found)
+			i = found.end
+		}
+		before.add(word)
+		worthParsing = worthParsing || !found.isEmpty() || rd.leadsToSecret(word, s[end:])
 	}
-	return spans
+	if worthParsing {
+		spans = rd.appendInCommand(spans, s, depth)
+	}
+	return appendPrivateKeys(spans, s)
+}
+
+// leadsToSecret reports whether a command with this word, followed by rest, may hold a secret that only parsing finds.
+func (rd Redactor) leadsToSecret(word, rest string) bool {
+	if _, ok := secretOptionsOf(word); ok {
+		return true
+	}
+	isAssigned := strings.HasPrefix(rest, "=") || strings.HasPrefix(rest, "+=")
+	return isSettingVerb(word) || word == "--user" || word == "-u" || (isAssigned || word[0] == '-') && rd.secretKey(word)
 }
 
 // secretAfter returns the secret that word introduces, if any. The word ends at s[i].
-func (rd redactor) secretAfter(word, s string, i int) span {
+func (rd Redactor) secretAfter(word, s string, i int) span {
 	if strings.HasPrefix(s[i:], "://") {
 		return urlCredentials(s, i+len("://"))
+	}
+	if strings.HasPrefix(s[i:], "/") {
+		return webhookSecret(word, s, i)
 	}
 	sep := skip(s, skip(s, i, `\"']`), blanks) // past the end of "key" or ['key']
 	if sep == len(s) {
 		return span{}
 	}
 	switch c := s[sep]; {
-	case c == '=' && rd.secretKey(word):
+	case c == '=' && (rd.secretKey(word) || secretParameter(word, s[:i-len(word)])):
 		if sep > i { // key = value, whereas in `KEY= cmd` the value is empty
 			return valueAt(s, skip(s, sep+1, blanks+"=>"))
 		}
 		return valueAt(s, sep+1)
 	case c == ':' && !strings.HasPrefix(s[sep:], "::"):
 		// Only the last part counts: db.password is a key, auth.go a file.
-		if !rd.secretKey(word[strings.LastIndexByte(word, '.')+1:]) {
+		// And PASS: is how test runners begin a line.
+		if word == "PASS" || !rd.secretKey(word[strings.LastIndexByte(word, '.')+1:]) {
 			return span{}
 		}
 		start := skip(s, sep+1, blanks)
@@ -142,10 +196,22 @@ func (rd redactor) secretAfter(word, s string, i int) span {
 		if _, password, _ := strings.Cut(s[v.start:v.end], ":"); strings.Trim(password, "0123456789") != "" {
 			return span{v.end - len(password), v.end}
 		}
-	case word == "Bearer", word[0] == '-' && rd.secretKey(word):
+	case word == "Bearer", rd.secretFlag(word):
 		return valueAt(s, sep)
 	}
 	return span{}
+}
+
+// secretParameter reports whether name, though it is too common to be a secret's elsewhere, is one after the text before
+// it: in the query of a URL, or in a database's connection string.
+func secretParameter(name, before string) bool {
+	switch strings.ToLower(name) {
+	case "key", "sig", "signature", "x-amz-signature", "x-goog-signature", "jwt":
+		return hasSuffix(before, "?", "&")
+	case "pwd", "pw":
+		return hasSuffix(before, "?", "&", ";")
+	}
+	return false
 }
 
 // valueAt returns the value that starts at s[i], without its quotes. It leaves out command
@@ -156,6 +222,9 @@ func valueAt(s string, i int) span {
 	}
 	if i == len(s) || strings.HasPrefix(s[i:], "$(") {
 		return span{}
+	}
+	if strings.HasPrefix(s[i:], "$'") || strings.HasPrefix(s[i:], `$"`) {
+		i++
 	}
 	if s[i] != '"' && s[i] != '\'' {
 		return span{i, until(s, i, valueStops)}
@@ -233,9 +302,11 @@ func closingQuote(s string, i int) int {
 	return len(s)
 }
 
-func wordByte(c byte) bool {
-	return 'a' <= c && c <= 'z' || 'A' <= c && c <= 'Z' || '0' <= c && c <= '9' || c == '_' || c == '-' || c == '.'
+func isAlphanumeric(c byte) bool {
+	return 'a' <= c && c <= 'z' || 'A' <= c && c <= 'Z' || '0' <= c && c <= '9'
 }
+
+func wordByte(c byte) bool { return isAlphanumeric(c) || c == '_' || c == '-' || c == '.' }
 
 func wordEnd(s string, i int) int {
 	for i < len(s) && wordByte(s[i]) {

@@ -3,6 +3,7 @@ package cli
 import (
 	"crypto/sha256"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"hash"
 	"io"
@@ -25,6 +26,8 @@ type evidence struct {
 }
 
 func (v *evidence) prepare(e *engine.Engine) error {
+	v.receipt.mode = 0o600
+	v.attestation.mode = 0o666 // it is made to be handed on
 	p, dirs := e.Policy(), e.Config().Dirs
 	writable := []string{p.Workspace}
 	for _, path := range p.Write {
@@ -51,7 +54,13 @@ func (v *evidence) write(e *engine.Engine, receipt backends.Receipt) error {
 	if v.receipt.path == "" && v.attestation.path == "" {
 		return nil
 	}
+	redactor, err := audit.NewRedactor(audit.SecretsUnder(e.Policy()), e.Config().Settings.Audit.Redact)
+	if err != nil {
+		return err
+	}
+	redactor = redactor.ForCommand(receipt.Command)
 	text, _ := json.MarshalIndent(receipt, "", "  ") // plain data
+	text = redactor.Strings(text)
 	if err := v.receipt.write(append(text, '\n')); err != nil || v.attestation.path == "" {
 		return err
 	}
@@ -59,7 +68,8 @@ func (v *evidence) write(e *engine.Engine, receipt backends.Receipt) error {
 	if err != nil {
 		return err
 	}
-	command := sha256.Sum256([]byte(receipt.Command))
+	// With the rest of the command in plain view, a digest of all of it would let anyone test guesses at a password.
+	command := sha256.Sum256([]byte(redactor.Text(receipt.Command)))
 	envelope, err := attest.Sign(key, text, attest.Digests{Command: command[:], Stdout: v.stdout.Sum(nil), Stderr: v.stderr.Sum(nil)})
 	if err != nil {
 		return err
@@ -70,8 +80,9 @@ func (v *evidence) write(e *engine.Engine, receipt backends.Receipt) error {
 // outputFile is a file that the user named. Inside a tree that sandboxes can write, no link on the way to it is trusted.
 type outputFile struct {
 	path string
-	tree string // the writable tree that holds it, if any
-	name string // within that
+	mode os.FileMode // of a new file, before the umask
+	tree string      // the writable tree that holds it, if any
+	name string      // within that
 }
 
 func (f *outputFile) locate(absolute func(path, base string) string, writable []string) error {
@@ -101,7 +112,7 @@ func (f *outputFile) write(data []byte) error {
 	if f.path == "" {
 		return nil
 	} else if f.tree == "" {
-		return os.WriteFile(f.path, data, 0o666)
+		return f.writeInPlace(data)
 	}
 	root, err := os.OpenRoot(f.tree)
 	if err != nil {
@@ -109,11 +120,23 @@ func (f *outputFile) write(data []byte) error {
 	}
 	defer root.Close()
 	_ = root.Remove(f.name) // whatever a command left there; the exclusive open fails if it stays
-	file, err := root.OpenFile(f.name, os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o666)
+	file, err := root.OpenFile(f.name, os.O_WRONLY|os.O_CREATE|os.O_EXCL, f.mode)
 	if err != nil {
 		return fmt.Errorf("write %s: %w", f.path, err)
 	}
 	defer file.Close()
 	_, err = file.Write(data)
 	return err
+}
+
+// writeInPlace writes to whatever the path names, which may be /dev/stdout or a pipe.
+func (f *outputFile) writeInPlace(data []byte) error {
+	// A file left by an earlier run may be open to more people than a new one would be. Through a link, as /dev/stdout is,
+	// the file is someone else's choice.
+	if info, err := os.Lstat(f.path); err == nil && info.Mode().IsRegular() && info.Mode().Perm()&^f.mode&0o066 != 0 {
+		if err := os.Chmod(f.path, info.Mode().Perm()&f.mode); err != nil && !errors.Is(err, os.ErrPermission) {
+			return err
+		}
+	}
+	return os.WriteFile(f.path, data, f.mode)
 }

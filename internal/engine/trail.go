@@ -58,7 +58,7 @@ func alertOptions(a config.Alerts) alerts.Options {
 
 func (e *Engine) setAudit(settings config.Audit) error {
 	options := audit.Options{Retention: settings.Retention.Duration, MaxOutput: settings.OutputLimit(), RedactKeys: settings.Redact, Observe: e.trail.alerts.Observe,
-		Secrets: append(audit.SecretsOf(append(os.Environ(), flatten(e.config.Policy.Env)...)), os.Getenv(e.config.Policy.Evaluator.KeyEnv))}
+		Secrets: audit.SecretsUnder(e.config.Policy)}
 	var log *audit.Log
 	if settings.On() {
 		var err error

@@ -6,11 +6,19 @@ import (
 	"io"
 	"log/slog"
 	"maps"
+	"os"
+	"slices"
+	"sync"
+
+	"bulkhead/internal/audit"
 )
 
 // Handler writes one line for each record, with control characters escaped, and offers the record
-// to a Forwarder. The two have separate thresholds.
+// to a Forwarder. The two have separate thresholds. Secrets are redacted for both.
 type Handler struct {
+	// redactor is made for the first record, since most runs log nothing.
+	redactor func() audit.Redactor
+
 	text    slog.Handler
 	forward *Forwarder
 	attrs   map[string]any // from WithAttrs; never changed once set
@@ -28,7 +36,30 @@ func NewHandler(w io.Writer, level slog.Leveler, forward *Forwarder) *Handler {
 		}
 		return a
 	}
-	return &Handler{text: slog.NewTextHandler(w, &slog.HandlerOptions{Level: level, ReplaceAttr: rename}), forward: forward}
+	return &Handler{
+		redactor: sync.OnceValue(func() audit.Redactor { return audit.Redactor{}.With(audit.SecretsOf(os.Environ())) }),
+		text:     slog.NewTextHandler(w, &slog.HandlerOptions{Level: level, ReplaceAttr: rename}),
+		forward:  forward,
+	}
+}
+
+// redactAll returns attrs without secrets. A value of any type that holds one becomes a string.
+func (h *Handler) redactAll(attrs []slog.Attr) []slog.Attr {
+	clean := make([]slog.Attr, len(attrs))
+	for i, a := range attrs {
+		a.Value = a.Value.Resolve()
+		switch a.Value.Kind() {
+		case slog.KindGroup:
+			a.Value = slog.GroupValue(h.redactAll(a.Value.Group())...)
+		case slog.KindString, slog.KindAny:
+			text := a.Value.String()
+			if redacted := h.redactor().Text(text); redacted != text {
+				a.Value = slog.StringValue(redacted)
+			}
+		}
+		clean[i] = a
+	}
+	return clean
 }
 
 func (h *Handler) forwards(level slog.Level) bool {
@@ -41,7 +72,9 @@ func (h *Handler) Enabled(ctx context.Context, level slog.Level) bool {
 }
 
 // Handle implements slog.Handler.
-func (h *Handler) Handle(ctx context.Context, r slog.Record) error {
+func (h *Handler) Handle(ctx context.Context, original slog.Record) error {
+	r := slog.NewRecord(original.Time, original.Level, h.redactor().Text(original.Message), original.PC)
+	r.AddAttrs(h.redactAll(slices.Collect(original.Attrs))...)
 	var err error
 	if h.text.Enabled(ctx, r.Level) {
 		err = h.text.Handle(ctx, r)
@@ -61,7 +94,8 @@ func (h *Handler) Handle(ctx context.Context, r slog.Record) error {
 
 // WithAttrs implements slog.Handler.
 func (h *Handler) WithAttrs(attrs []slog.Attr) slog.Handler {
-	next := &Handler{text: h.text.WithAttrs(attrs), forward: h.forward, attrs: map[string]any{}, prefix: h.prefix}
+	attrs = h.redactAll(attrs)
+	next := &Handler{redactor: h.redactor, text: h.text.WithAttrs(attrs), forward: h.forward, attrs: map[string]any{}, prefix: h.prefix}
 	maps.Copy(next.attrs, h.attrs)
 	for _, a := range attrs {
 		flatten(next.attrs, h.prefix, a)
@@ -74,7 +108,7 @@ func (h *Handler) WithGroup(name string) slog.Handler {
 	if name == "" {
 		return h
 	}
-	return &Handler{text: h.text.WithGroup(name), forward: h.forward, attrs: h.attrs, prefix: h.prefix + name + "."}
+	return &Handler{redactor: h.redactor, text: h.text.WithGroup(name), forward: h.forward, attrs: h.attrs, prefix: h.prefix + name + "."}
 }
 
 // flatten stores only strings, integers and booleans, which always encode as JSON and share no

@@ -69,3 +69,17 @@ func TestQueueAndRateLimit(t *testing.T) {
 		t.Errorf("got %q, dropped %d", got, f.Dropped())
 	}
 }
+
+func TestSecretsReachNeitherStderrNorTheClient(t *testing.T) {
+	t.Setenv("DUMMY_TOKEN", "SEKRIT-1")
+	var stderr, client bytes.Buffer
+	f := NewForwarder()
+	f.Attach(func(m Message) { fmt.Fprint(&client, m) })
+	log := slog.New(NewHandler(&stderr, Info, f)).With("command", "mysql -pSEKRIT-2 db").WithGroup("job")
+	log.Warn("got SEKRIT-1", slog.Group("g", "error", errors.New("curl -su a:SEKRIT-3 failed")))
+	for _, got := range []string{stderr.String(), client.String()} {
+		if strings.Contains(got, "SEKRIT") || strings.Count(got, "[REDACTED]") != 3 {
+			t.Errorf("logged %s", got)
+		}
+	}
+}
