@@ -1,16 +1,17 @@
 package engine
 
 import (
+	"context"
 	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
 	"log/slog"
-	"regexp"
 
 	"bulkhead/backends"
 	"bulkhead/internal/jobs"
 	"bulkhead/internal/jobs/store"
+	"bulkhead/internal/jobs/text"
 )
 
 // The names of a job's streams. A terminal has only Stdout.
@@ -104,11 +105,11 @@ func (e *Engine) Output(id, stream string, offset int64, limit int) (store.Chunk
 }
 
 // Grep finds lines in a job's retained output, and returns the offset to go on from.
-func (e *Engine) Grep(id, stream string, pattern *regexp.Regexp, offset int64, maxBytes int) ([]store.Match, int64, error) {
+func (e *Engine) Grep(ctx context.Context, id, stream string, pattern *text.Pattern, offset int64, maxBytes int) ([]store.Match, int64, error) {
 	if err := e.readable(id); err != nil {
 		return nil, 0, err
 	}
-	matches, next, err := e.store.Grep(id, stream, pattern, offset, maxBytes)
+	matches, next, err := e.store.Grep(ctx, id, stream, pattern, offset, maxBytes)
 	return matches, next, storeError(id, err)
 }
 

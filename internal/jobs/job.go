@@ -3,6 +3,8 @@ package jobs
 
 import (
 	"io"
+	"maps"
+	"slices"
 	"sync"
 	"syscall"
 	"time"
@@ -115,15 +117,18 @@ func (j *Job) Output(stderr bool, data []byte) {
 		_, _ = j.screen.Write(data) // neither this nor a window can fail
 	}
 	j.mu.Lock()
-	defer j.mu.Unlock()
 	if j.options.Unread {
 		_, _ = j.unread[stream].Write(data)
 	}
-	for m := range j.watchers {
-		m.feed(stream, data)
-	}
+	watchers := slices.Collect(maps.Keys(j.watchers))
 	j.active = time.Now()
 	j.notify()
+	j.mu.Unlock()
+
+	// A client's pattern can be slow, and must not keep anyone from stopping or reading the job.
+	for _, m := range watchers {
+		m.feed(stream, data)
+	}
 }
 
 // Drained implements sandboxinit.Sink.

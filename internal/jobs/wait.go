@@ -2,8 +2,8 @@ package jobs
 
 import (
 	"context"
-	"regexp"
 	"strings"
+	"sync"
 	"time"
 
 	"bulkhead/backends"
@@ -12,21 +12,22 @@ import (
 
 // Wait returns when the job ends, when until matches its unread output, when it blocks on its input, after limit, or when
 // ctx is done. It reports whether the job is blocked on its input. The job needs Options.Unread.
-func (j *Job) Wait(ctx context.Context, limit time.Duration, until *regexp.Regexp) (waitingForInput bool) {
+func (j *Job) Wait(ctx context.Context, limit time.Duration, until *text.Pattern) (waitingForInput bool) {
 	ctx, cancel := context.WithTimeout(ctx, limit)
 	defer cancel()
 	defer j.Touch()
 
-	m := &matcher{pattern: until, matched: make(chan struct{})}
+	m := &matcher{ctx: ctx, pattern: until, matched: make(chan struct{})}
 	j.mu.Lock()
 	j.active = time.Now()
 	sent, open := j.in.sent, j.stream() != nil && !j.in.closed && !j.in.takenOver && j.reason == ""
 	if until != nil {
 		m.echo = j.in.echo
 		for stream, window := range j.unread {
-			m.feed(stream, []byte(window.Tail()))
+			m.recent[stream] = []byte(window.Tail())
 		}
 		j.watchers[m] = struct{}{}
+		go m.matchBacklog()
 	}
 	j.mu.Unlock()
 	defer func() {
@@ -78,22 +79,36 @@ const (
 
 // matcher sees every piece of output, so that a flood cannot carry a match past it.
 type matcher struct {
-	pattern *regexp.Regexp
-	echo    string // the terminal's echo of the input, which is not the program's answer
+	ctx context.Context // the wait's; no matching outlasts it
+
+	mu      sync.Mutex
+	pattern *text.Pattern // nil once it has matched
+	echo    string        // the terminal's echo of the input, which is not the program's answer
 	recent  [2][]byte
+	begun   [2]bool
 	matched chan struct{}
 }
 
+// matchBacklog looks at the output that was unread when the wait began, unless newer output has led to that already.
+func (m *matcher) matchBacklog() {
+	for stream := range m.recent {
+		m.feed(stream, nil)
+	}
+}
+
 func (m *matcher) feed(stream int, data []byte) {
-	if m.pattern == nil {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	if m.pattern == nil || (len(data) == 0 && m.begun[stream]) {
 		return
 	}
+	m.begun[stream] = true
 	recent := append(m.recent[stream], data...)
 	cleaned := text.Clean(recent[:text.Complete(recent)])
 	if m.echo != "" {
 		cleaned = withoutEcho(cleaned, m.echo)
 	}
-	if m.pattern.MatchString(cleaned) {
+	if at, err := m.pattern.Index(m.ctx, cleaned); err == nil && at >= 0 {
 		m.pattern = nil
 		close(m.matched)
 	}

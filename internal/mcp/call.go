@@ -2,127 +2,129 @@ package mcp
 
 import (
 	"context"
-	"errors"
+	"encoding/json"
 	"fmt"
-	"regexp"
+	"sync"
+	"sync/atomic"
 	"time"
 
 	protocol "github.com/mark3labs/mcp-go/mcp"
 	"github.com/mark3labs/mcp-go/server"
 
-	"bulkhead/internal/approval"
 	"bulkhead/internal/engine"
+	"bulkhead/internal/evaluator"
 	"bulkhead/internal/jobs"
+	"bulkhead/internal/jobs/text"
 )
 
 // Call is one call of a tool.
 type Call struct {
 	server  *Server
 	request protocol.CallToolRequest
+	// carrier is the request that will get the reply. That is the first, unless the call has paused for a sample.
+	carrier atomic.Pointer[carrier]
+	// pausing is the client's model, if the client is stateless and offers one.
+	pausing evaluator.Model
+}
+
+type carrier struct {
+	ctx  context.Context
+	meta *protocol.Meta
+}
+
+func (s *Server) newCall(ctx context.Context, request protocol.CallToolRequest) *Call {
+	call := &Call{server: s, request: request}
+	call.carrier.Store(&carrier{ctx: ctx, meta: request.Params.Meta})
+	return call
+}
+
+// Arguments returns the arguments as they were sent, for a tool that must know which of them were.
+func (c *Call) Arguments() (sent map[string]any) {
+	_ = json.Unmarshal(c.request.Params.RawArguments, &sent) // Decode has passed them, or there are none
+	return sent
+}
+
+// capabilitiesOf returns what the sender of a request has said it offers.
+func capabilitiesOf(ctx context.Context) protocol.ClientCapabilities {
+	if server.IsModernRequest(ctx) {
+		return *server.RequestProtocolInfoFromContext(ctx).ClientCapabilities // the library refuses a request without them
+	}
+	if current := exchangeOf(ctx); current != nil {
+		return current.client.GetClientCapabilities()
+	}
+	return protocol.ClientCapabilities{}
 }
 
 // Caller returns the ways back to the client that it has said it offers. Any other would wait for ever.
 func (c *Call) Caller(ctx context.Context) (caller engine.Caller) {
-	var offers protocol.ClientCapabilities
-	stateless := server.IsModernRequest(ctx)
-	if info := server.RequestProtocolInfoFromContext(ctx); stateless && info.ClientCapabilities != nil {
-		offers = *info.ClientCapabilities
-	} else if session, ok := server.ClientSessionFromContext(ctx).(server.SessionWithClientInfo); ok && !stateless {
-		offers = session.GetClientCapabilities()
+	offers := capabilitiesOf(ctx)
+	if server.IsModernRequest(ctx) {
+		if showsForms(offers) {
+			caller.Ask = c.askByRetry
+		}
+		caller.Model = c.pausing
+		return caller
 	}
-	switch {
-	case offers.Elicitation != nil && stateless:
-		caller.Ask = c.askByRetry
-	case offers.Elicitation != nil:
-		caller.Ask = c.askNow(ctx)
-		caller.AskMeanwhile = caller.Ask
+	current := exchangeOf(ctx)
+	if showsForms(offers) {
+		caller.Ask = current.askBefore
+		caller.AskMeanwhile = askMeanwhile(current.client, current.out)
 	}
-	if offers.Sampling != nil && !stateless {
-		caller.Model = sampler{c.server.Protocol}
+	if offers.Sampling != nil {
+		caller.Model = clientModel{current}
 	}
 	return caller
 }
 
-const questionKey = "approval"
-
-func form(question approval.Pending) protocol.ElicitationParams {
-	properties := map[string]any{
-		"confirmed": map[string]any{"type": "boolean", "title": "Allow it", "default": false},
-		"reason":    map[string]any{"type": "string", "title": "Comment"},
+// awaited reports whether the reply can still reach the client.
+func (c *Call) awaited() bool {
+	ctx := c.carrier.Load().ctx
+	current := exchangeOf(ctx)
+	if current == nil {
+		return ctx.Err() == nil
 	}
-	if question.Kind == approval.KindHost {
-		properties["always"] = map[string]any{"type": "boolean", "title": "Until the server ends, not just once", "default": false}
+	select {
+	case <-current.out.closed:
+		return false
+	default:
+		return !current.cancelledByClient()
 	}
-	return protocol.ElicitationParams{Message: question.Prompt(), RequestedSchema: map[string]any{"type": "object", "properties": properties, "required": []string{"confirmed"}}}
-}
-
-func answerOf(result *protocol.ElicitationResult) engine.Answer {
-	content, _ := result.Content.(map[string]any)
-	return engine.Answer{Approved: result.Action == protocol.ElicitationResponseActionAccept && content["confirmed"] == true, Lasting: content["always"] == true, Via: "elicitation"}
-}
-
-// askNow asks a client of the handshake revisions, which may be long after the call has returned.
-func (c *Call) askNow(call context.Context) engine.Ask {
-	return func(ctx context.Context, question approval.Pending) (engine.Answer, error) {
-		session, cancel := context.WithCancel(context.WithoutCancel(call))
-		defer cancel()
-		defer context.AfterFunc(ctx, cancel)()
-		result, err := c.server.Protocol.RequestElicitation(session, protocol.ElicitationRequest{Params: form(question)})
-		if err != nil {
-			return engine.Answer{}, err
-		}
-		return answerOf(result), nil
-	}
-}
-
-// askByRetry asks a stateless client, which sends the call again with the answer. An answer counts only if it comes with
-// the secret of this very question, so it can be neither sent ahead nor used twice.
-func (c *Call) askByRetry(_ context.Context, question approval.Pending) (engine.Answer, error) {
-	if result := server.ElicitationResponse(c.request.Params.InputResponses, questionKey); result != nil && c.request.Params.RequestState == question.ID {
-		return answerOf(result), nil
-	}
-	return engine.Answer{}, &engine.Suspended{Question: question}
-}
-
-func askFirst(question approval.Pending) *Result {
-	return server.NewInputRequestBuilder(question.ID).Elicit(questionKey, form(question)).ToolResult()
-}
-
-// sampler is the client's own model.
-type sampler struct{ server *server.MCPServer }
-
-func (s sampler) Complete(ctx context.Context, system, user string) (string, error) {
-	//nolint:staticcheck // deprecated in the stateless revision, but clients of the others offer it
-	result, err := s.server.RequestSampling(ctx, protocol.CreateMessageRequest{CreateMessageParams: protocol.CreateMessageParams{SystemPrompt: system, MaxTokens: 1024,
-		Messages: []protocol.SamplingMessage{{Role: protocol.RoleUser, Content: protocol.NewTextContent(user)}}}})
-	if err != nil {
-		return "", err
-	}
-	if text, ok := protocol.AsTextContent(result.Content); ok {
-		return text.Text, nil
-	}
-	return "", errors.New("the client's model answered with something other than text")
 }
 
 const progressEvery = time.Second
 
 // Wait is job.Wait, with progress notifications if the client asked for them.
-func (c *Call) Wait(ctx context.Context, job *jobs.Job, limit time.Duration, until *regexp.Regexp) (waitingForInput bool) {
-	if meta := c.request.Params.Meta; meta != nil && meta.ProgressToken != nil {
-		waiting, stop := context.WithCancel(ctx)
+func (c *Call) Wait(ctx context.Context, job *jobs.Job, limit time.Duration, until *text.Pattern) (waitingForInput bool) {
+	if to := c.carrier.Load(); to.meta != nil && to.meta.ProgressToken != nil {
+		var reporting sync.WaitGroup
+		defer reporting.Wait() // no progress may follow the result
+		waiting, stop := context.WithCancel(to.ctx)
 		defer stop()
-		go func() {
-			for began, ticks := time.Now(), time.Tick(progressEvery); ; {
-				select {
-				case <-waiting.Done():
-					return
-				case <-ticks:
-					_ = c.server.Protocol.SendNotificationToClient(ctx, "notifications/progress", map[string]any{ // only ever a courtesy
-						"progressToken": meta.ProgressToken, "progress": time.Since(began).Milliseconds(), "total": limit.Milliseconds(),
-						"message": fmt.Sprintf("job %s is running", job.ID)})
-				}
-			}
-		}()
+		reporting.Go(func() { c.reportProgress(waiting, to.meta.ProgressToken, job.ID, limit) })
 	}
 	return job.Wait(ctx, limit, until)
+}
+
+func (c *Call) reportProgress(ctx context.Context, token protocol.ProgressToken, jobID string, limit time.Duration) {
+	const method = "notifications/progress"
+	began := time.Now()
+	ticks := time.Tick(progressEvery)
+	for {
+		select {
+		case <-ctx.Done():
+			return
+		case <-ticks:
+		}
+		params := map[string]any{
+			"progressToken": token,
+			"progress":      time.Since(began).Milliseconds(),
+			"total":         limit.Milliseconds(),
+			"message":       fmt.Sprintf("job %s is running", jobID),
+		}
+		if current := exchangeOf(ctx); current != nil {
+			current.out.send(ctx, encode(notification(method, params)))
+		} else {
+			_ = c.server.Protocol.SendNotificationToClient(ctx, method, params) // only ever a courtesy
+		}
+	}
 }

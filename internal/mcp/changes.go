@@ -52,16 +52,17 @@ func changeList(what string, observed changes.Observed, pending bool) *Result {
 	rank := func(c changes.Change) int { return strings.Count("/"+c.Path+"/", "/.git/") }
 	slices.SortStableFunc(list, func(a, b changes.Change) int { return rank(a) - rank(b) })
 	head := fmt.Sprintf("%d changes %s\n", len(list), what)
-	for _, reason := range observed.Incomplete {
+	incomplete := leading(observed.Incomplete, replyBytes/4)
+	for _, reason := range incomplete {
 		head += "[the list may be incomplete: " + reason + "]\n"
 	}
 	var lines []string
 	for _, c := range list {
 		lines = append(lines, c.String())
 	}
-	shown := append([]changes.Change{}, list[:min(len(list), outputLines)]...)
+	shown := leading(list[:min(len(list), outputLines)], replyBytes-replyOverhead-encodedSize(incomplete))
 	return Text(fit(head, lines, "narrow it with paths"), map[string]any{"changes": shown, "total": len(list), "omitted": len(list) - len(shown), "pending": pending,
-		"complete": len(observed.Incomplete) == 0, "incomplete": append([]string{}, observed.Incomplete...)})
+		"complete": len(observed.Incomplete) == 0, "incomplete": incomplete})
 }
 
 func (s *Server) diff(paths []string) (*Result, error) {

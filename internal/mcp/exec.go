@@ -3,7 +3,6 @@ package mcp
 import (
 	"cmp"
 	"context"
-	"regexp"
 	"slices"
 	"strings"
 	"syscall"
@@ -12,6 +11,7 @@ import (
 	"bulkhead/backends"
 	"bulkhead/internal/engine"
 	"bulkhead/internal/jobs"
+	"bulkhead/internal/jobs/text"
 )
 
 type waitArguments struct {
@@ -23,14 +23,16 @@ type waitArguments struct {
 
 func (a waitArguments) wait() time.Duration { return time.Duration(a.WaitMS) * time.Millisecond }
 
-func pattern(name, text string) (*regexp.Regexp, error) {
-	if text == "" {
+// compilePattern compiles the regex in an argument. An empty one gives nil.
+func compilePattern(argument, expression string) (*text.Pattern, error) {
+	if expression == "" {
 		return nil, nil
 	}
-	if _, err := regexp.Compile(text); err != nil {
-		return nil, &BadArgument{name, "is not an RE2 regex: " + err.Error()}
+	pattern, err := text.CompilePattern(expression)
+	if err != nil {
+		return nil, &BadArgument{Path: argument, Problem: brief(err.Error(), 500)}
 	}
-	return regexp.Compile("(?m)" + text)
+	return pattern, nil
 }
 
 type execArguments struct {
@@ -47,7 +49,7 @@ type execArguments struct {
 }
 
 func (s *Server) exec(ctx context.Context, call *Call, a execArguments) (*Result, error) {
-	until, err := pattern("until", a.Until)
+	until, err := compilePattern("until", a.Until)
 	if err != nil {
 		return nil, err
 	}
@@ -81,10 +83,9 @@ func (s *Server) exec(ctx context.Context, call *Call, a execArguments) (*Result
 	}
 	waiting := call.Wait(ctx, job, a.wait(), until)
 	if ctx.Err() != nil { // nobody will learn the job's id
-		job.Stop(jobs.Cancelled, jobs.Grace)
-		<-job.Done()
+		job.Abandon()
 	}
-	return s.jobResult(job, waiting), nil
+	return s.jobResult(call, job, waiting)
 }
 
 type interactArguments struct {
@@ -101,7 +102,7 @@ type interactArguments struct {
 var Signals = map[string]syscall.Signal{"interrupt": syscall.SIGINT, "terminate": syscall.SIGTERM, "kill": syscall.SIGKILL}
 
 func (s *Server) interact(ctx context.Context, call *Call, a interactArguments) (*Result, error) {
-	until, err := pattern("until", a.Until)
+	until, err := compilePattern("until", a.Until)
 	if err != nil {
 		return nil, err
 	}
@@ -124,7 +125,8 @@ func (s *Server) interact(ctx context.Context, call *Call, a interactArguments) 
 	if a.Signal != "" {
 		s.Engine.Signal(job, Signals[a.Signal])
 	}
-	return s.jobResult(job, call.Wait(ctx, job, a.wait(), until)), nil
+	waiting := call.Wait(ctx, job, a.wait(), until)
+	return s.jobResult(call, job, waiting)
 }
 
 // pastResult answers for a job that only history knows.
@@ -139,5 +141,5 @@ func (s *Server) pastResult(id string, acts bool) (*Result, error) {
 		return nil, &backends.Refusal{Code: "job_ended", Message: "job " + id + " has ended", Fix: "read its output, or start a new command"}
 	}
 	result := newJobResult(jobs.Reply{Receipt: receipt, Cwd: receipt.Cwd, Notices: append(receipt.Notices, "this job ended a while ago; read_output has its output")})
-	return Text(result.text(), result), nil
+	return result.reply(), nil
 }

@@ -3,7 +3,6 @@ package mcp
 import (
 	"cmp"
 	"context"
-	"encoding/json"
 	"fmt"
 	"strings"
 
@@ -20,10 +19,8 @@ func (s *Server) sandboxInfo(ctx context.Context, _ *Call, a infoArguments) (*Re
 		if err != nil {
 			return nil, err
 		}
-		shown := receipt
-		shown.Command = brief(shown.Command, 2000)
-		text, _ := json.MarshalIndent(shown, "", " ") // plain data
-		return Text(string(text), receipt), nil
+		shown := abridged(receipt)
+		return Text(string(indented(shown)), shown), nil
 	}
 	info, err := s.Engine.Info(ctx)
 	if err != nil {
@@ -40,8 +37,8 @@ func (s *Server) sandboxInfo(ctx context.Context, _ *Call, a infoArguments) (*Re
 		}
 	}
 	head := fmt.Sprintf("Backend %s, profile %s. The next command starts in %s.\n", info.Backend, p.Profile, info.Cwd)
-	return Text(fit(head, words, "`bulkhead doctor` has them"), map[string]any{"backend": info.Backend, "profile": p.Profile, "policy_digest": info.Digest,
-		"workspace": p.Dir(), "cwd": info.Cwd, "policy": describe(p), "enforced": info.Report.Enforced, "missing": missing}), nil
+	return Text(fit(head, words, "`bulkhead doctor` has them"), abridged(map[string]any{"backend": info.Backend, "profile": p.Profile, "policy_digest": info.Digest,
+		"workspace": p.Dir(), "cwd": info.Cwd, "policy": describe(p), "enforced": info.Report.Enforced, "missing": missing})), nil
 }
 
 // describe puts a policy in words.

@@ -8,6 +8,7 @@ import (
 	"strings"
 	"time"
 
+	"bulkhead/backends"
 	"bulkhead/internal/jobs"
 	"bulkhead/internal/jobs/store"
 	"bulkhead/internal/jobs/text"
@@ -34,8 +35,8 @@ type page struct {
 	More    bool    `json:"more"`
 }
 
-func (s *Server) readOutput(_ context.Context, _ *Call, a readArguments) (*Result, error) {
-	grep, err := pattern("grep", a.Grep)
+func (s *Server) readOutput(ctx context.Context, _ *Call, a readArguments) (*Result, error) {
+	grep, err := compilePattern("grep", a.Grep)
 	if err != nil {
 		return nil, err
 	}
@@ -58,17 +59,8 @@ func (s *Server) readOutput(_ context.Context, _ *Call, a readArguments) (*Resul
 	if grep == nil {
 		data := pageOf(chunk, p.Status == jobs.Running, lines, a.Limit == 0)
 		p.Output, p.Next = text.Clean(data), chunk.Offset+int64(len(data))
-	} else {
-		var matches []store.Match
-		if matches, p.Next, err = s.Engine.Grep(a.JobID, a.Stream, grep, chunk.Offset, limit); err != nil {
-			return nil, err
-		}
-		if len(matches) > lines {
-			matches, p.Next = matches[:lines], matches[lines].Offset
-		}
-		for _, match := range matches {
-			p.Output, p.Matches = p.Output+match.Line+"\n", append(p.Matches, match.Offset)
-		}
+	} else if err := s.search(ctx, &p, grep, limit, lines); err != nil {
+		return nil, err
 	}
 	p.Total = max(p.Total, p.Next)
 	p.More = p.Next < p.Total
@@ -84,6 +76,35 @@ func (s *Server) readOutput(_ context.Context, _ *Call, a readArguments) (*Resul
 		body += fmt.Sprintf("; the first match is at offset %d", p.Matches[0])
 	}
 	return Text(body+"]", p), nil
+}
+
+// searchWithin is how long one call searches. Clients give up at 60 s.
+const searchWithin = 20 * time.Second
+
+// search fills a page with the lines that match. One that runs out of time ends where the search has got to.
+func (s *Server) search(ctx context.Context, p *page, pattern *text.Pattern, maxBytes, maxLines int) error {
+	searching, cancel := context.WithTimeout(ctx, searchWithin)
+	defer cancel()
+	matches, next, err := s.Engine.Grep(searching, p.JobID, p.Stream, pattern, p.Offset, maxBytes)
+	if err := cmp.Or(ctx.Err(), err); err != nil {
+		return err
+	}
+	if searching.Err() != nil && next == p.Offset {
+		return &backends.Refusal{Code: "too_costly", Message: fmt.Sprintf("grep could not finish one line in %s", searchWithin),
+			Fix: "use a simpler regex, with * or + in place of {N}"}
+	}
+	if len(matches) > maxLines {
+		next = matches[maxLines].Offset
+		matches = matches[:maxLines]
+	}
+	var found strings.Builder
+	for _, match := range matches {
+		found.WriteString(match.Line + "\n")
+		p.Matches = append(p.Matches, match.Offset)
+	}
+	p.Output = found.String()
+	p.Next = next
+	return nil
 }
 
 // pageOf ends a page where the next can begin: at a line if it can, and never inside a character or an escape.
@@ -116,6 +137,9 @@ type listArguments struct {
 	Query  string `json:"query" doc:"Text to find in the command or purpose."`
 	Limit  int    `json:"limit" default:"20" min:"1" max:"1000"`
 }
+
+// bytesForEachJob makes the default list of 20 fit an ordinary reply.
+const bytesForEachJob = 450
 
 type listedJob struct {
 	JobID    string    `json:"job_id"`
@@ -153,7 +177,10 @@ func (s *Server) listJobs(_ context.Context, _ *Call, a listArguments) (*Result,
 		}
 		listed, lines = append(listed, j), append(lines, line)
 	}
-	return Text(fit(fmt.Sprintf("%d of %d jobs\n", len(listed), total), lines, "narrow the query"), map[string]any{"jobs": listed, "total": total}), nil
+	words := fit(fmt.Sprintf("%d of %d jobs\n", len(listed), total), lines, "narrow the query")
+	// A caller who asks for a longer list than the default gets room for it.
+	room := max(replyBytes-replyOverhead, a.Limit*bytesForEachJob)
+	return Text(words, map[string]any{"jobs": leading(listed, room), "total": total}), nil
 }
 
 func brief(s string, most int) string {

@@ -2,6 +2,7 @@ package mcp
 
 import (
 	"cmp"
+	"context"
 	"fmt"
 	"strings"
 	"time"
@@ -30,6 +31,8 @@ type jobResult struct {
 	DurationMS      int64             `json:"duration_ms"`
 	Denials         []backends.Denial `json:"denials"`
 	Notices         []string          `json:"notices,omitempty"`
+	OmittedDenials  int               `json:"omitted_denials,omitempty"`
+	OmittedNotices  int               `json:"omitted_notices,omitempty"`
 	ViewerURL       string            `json:"viewer_url,omitempty"`
 	Isolation       Isolation         `json:"isolation"`
 }
@@ -62,7 +65,10 @@ func newJobResult(reply jobs.Reply) jobResult {
 		Denials: append([]backends.Denial{}, reply.Denials...), Notices: reply.Notices, Isolation: IsolationOf(r)}
 }
 
-func (s *Server) jobResult(job *jobs.Job, waiting bool) *Result {
+func (s *Server) jobResult(call *Call, job *jobs.Job, waiting bool) (*Result, error) {
+	if !call.awaited() { // the output and the notices stay for a call whose reply will arrive
+		return nil, context.Canceled
+	}
 	reply := s.Engine.Take(job, outputBytes, outputLines)
 	result := newJobResult(reply)
 	result.WaitingForInput = waiting && result.Status == jobs.Running
@@ -74,7 +80,28 @@ func (s *Server) jobResult(job *jobs.Job, waiting bool) *Result {
 			result.Notices = append(result.Notices[:len(result.Notices):len(result.Notices)], "a person has taken over this terminal")
 		}
 	}
-	return Text(result.text(), result)
+	return result.reply(), nil
+}
+
+// reply gives the denials and notices the room that the output has left, in the text and in the structured form.
+func (r jobResult) reply() *Result {
+	words := r.text()
+	room := replyBytes - replyOverhead - len(r.Stdout) - len(r.Stderr) - len(r.Cwd)
+	if r.Screen != nil {
+		room -= len(*r.Screen)
+	}
+	room = max(room, replyOverhead)
+	notices := make([]string, len(r.Notices))
+	for i, notice := range r.Notices {
+		notices[i] = brief(notice, room/3)
+	}
+	denials := leading(r.Denials, room-min(encodedSize(notices), room/2))
+	notices = leading(notices, room-encodedSize(denials))
+	r.OmittedDenials = len(r.Denials) - len(denials)
+	r.OmittedNotices = len(r.Notices) - len(notices)
+	r.Denials = denials
+	r.Notices = notices
+	return Text(words, r)
 }
 
 func (r jobResult) text() string {

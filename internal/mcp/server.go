@@ -56,6 +56,7 @@ type Server struct {
 	Quitting <-chan struct{}
 
 	hooks    *server.Hooks
+	paused   pausedCalls
 	calls    atomic.Int32
 	lastCall atomic.Int64 // in Unix nanoseconds
 
@@ -79,9 +80,8 @@ func (s *Server) LastCall() time.Time {
 	return time.Unix(0, s.lastCall.Load())
 }
 
-// The stdio transport has workers for this many calls. The rest of them stay free to answer "busy", since a full queue
-// would stop cancellations from being read.
-const workers, mostCalls = 100, 80
+// mostCalls is how many tool calls may be in progress. Further ones are refused as busy.
+const mostCalls = 80
 
 // New returns a server with no tools yet.
 func New(e *engine.Engine, id Identity, logs *logging.Forwarder) *Server {
@@ -122,6 +122,8 @@ type Tool struct {
 	OutputSchema      json.RawMessage
 	// Lenient ignores unknown arguments, where a contract does.
 	Lenient bool
+	// StatesSuccess sends isError even when it is false, where a contract does.
+	StatesSuccess bool
 	// Normalize, if set, rewrites the arguments first, where a contract takes forms that a flat schema cannot state.
 	Normalize func(json.RawMessage) json.RawMessage
 	// Fail words an error, which may be a *BadArgument. Nil gives a result with a code, a message and a fix.
@@ -139,33 +141,38 @@ func Add[Arguments any](s *Server, tool Tool, handle func(context.Context, *Call
 	if tool.Fail == nil {
 		tool.Fail = refusalResult
 	}
-	attempt := func(ctx context.Context, request protocol.CallToolRequest) (*Result, error) {
+	attempt := func(ctx context.Context, call *Call) (*Result, error) {
 		defer s.calls.Add(-1)
 		defer func() { s.lastCall.Store(time.Now().UnixNano()) }()
 		if s.calls.Add(1) > mostCalls {
 			return nil, &backends.Refusal{Code: "busy", Message: fmt.Sprintf("%d calls are in progress", mostCalls), Fix: "send it again when one has returned"}
 		}
 		var arguments Arguments
-		raw := request.Params.RawArguments
+		raw := call.request.Params.RawArguments
 		if tool.Normalize != nil {
 			raw = tool.Normalize(raw)
 		}
-		// A call that was cancelled while it was queued still arrives here.
+		// A call that was cancelled before it began still arrives here.
 		if err := errors.Join(ctx.Err(), Decode(raw, &arguments, tool.Lenient)); err != nil {
 			return nil, err
 		}
-		return handle(ctx, &Call{server: s, request: request}, arguments)
+		return handle(ctx, call, arguments)
 	}
-	s.Protocol.AddTool(protocol.Tool{Name: tool.Name, Description: tool.Description, RawInputSchema: schema, RawOutputSchema: tool.OutputSchema, Annotations: tool.Annotations},
-		func(ctx context.Context, request protocol.CallToolRequest) (*Result, error) {
-			result, err := attempt(ctx, request)
-			if suspended, ok := errors.AsType[*engine.Suspended](err); ok {
-				return askFirst(suspended.Question), nil
-			} else if err != nil {
-				return tool.Fail(err)
-			}
-			return result, nil
-		})
+	listed := protocol.Tool{Name: tool.Name, Description: tool.Description,
+		RawInputSchema: schema, RawOutputSchema: tool.OutputSchema, Annotations: tool.Annotations}
+	s.Protocol.AddTool(listed, func(ctx context.Context, request protocol.CallToolRequest) (*Result, error) {
+		if current := exchangeOf(ctx); current != nil {
+			current.statesSuccess = tool.StatesSuccess
+		}
+		result, err := s.serveCall(ctx, request, attempt)
+		if suspended, ok := errors.AsType[*engine.Suspended](err); ok {
+			return askFirst(suspended.Question), nil
+		}
+		if err != nil {
+			return tool.Fail(err)
+		}
+		return result, nil
+	})
 }
 
 // Text returns a result. structured may be nil; if not, each must be complete without the other, since clients show
@@ -187,7 +194,7 @@ func refusalResult(err error) (*Result, error) {
 	if refused, ok := errors.AsType[*engine.Refused](err); ok {
 		body.ReceiptID, text = refused.Receipt.ID, text+"\nNothing ran. Receipt: "+refused.Receipt.ID
 	}
-	result := Text(text, body)
+	result := Text(text, abridged(body))
 	result.IsError = true
 	return result, nil
 }

@@ -52,9 +52,9 @@ type server struct {
 // on serving until the running ones have ended. Those left when the context from patience ends are stopped.
 // The caller closes the engines.
 func (l *Listener) Serve(ctx context.Context, servers map[string]*mcp.Server, patience func() context.Context) error {
-	s := newServer(l.options, servers)
 	requests, abort := context.WithCancel(context.WithoutCancel(ctx))
 	defer abort()
+	s := newServer(requests, l.options, servers)
 	front := web.NewServer(requests, s.routes())
 	defer front.Close()
 	failed := make(chan error, 1)
@@ -88,7 +88,7 @@ func (l *Listener) Serve(ctx context.Context, servers map[string]*mcp.Server, pa
 	return nil
 }
 
-func newServer(o Options, servers map[string]*mcp.Server) *server {
+func newServer(requests context.Context, o Options, servers map[string]*mcp.Server) *server {
 	s := &server{options: o, byName: map[string]*tenant{}, started: time.Now()}
 	s.gate.Tokens, s.gate.Hosts = map[string]string{}, o.Hosts
 	s.gate.Refuse = func(w http.ResponseWriter, r *http.Request, status int, message string) {
@@ -101,7 +101,7 @@ func newServer(o Options, servers map[string]*mcp.Server) *server {
 	for _, g := range o.Grants {
 		if s.gate.Tokens[g.Name] = g.Token; g.Name != Monitor {
 			own := servers[g.Name]
-			t := &tenant{name: g.Name, server: own, mcp: own.HTTP(), executor: executor.Handler(own.Engine)}
+			t := &tenant{name: g.Name, server: own, mcp: own.HTTP(requests), executor: executor.Handler(own.Engine)}
 			s.tenants, s.byName[g.Name] = append(s.tenants, t), t
 		}
 	}

@@ -2,7 +2,7 @@ package store
 
 import (
 	"bytes"
-	"regexp"
+	"context"
 	"unicode/utf8"
 
 	"bulkhead/internal/jobs/text"
@@ -24,7 +24,8 @@ type Match struct {
 
 // Grep searches the retained lines from offset on. It stops before the matches, with a newline each, exceed
 // maxBytes, though it always returns the first. next is where to go on: the stream's length if all was searched.
-func (s *Store) Grep(id, stream string, re *regexp.Regexp, offset int64, maxBytes int) (matches []Match, next int64, err error) {
+// It also stops, with what it has found, when ctx ends.
+func (s *Store) Grep(ctx context.Context, id, stream string, pattern *text.Pattern, offset int64, maxBytes int) (matches []Match, next int64, err error) {
 	v, err := s.view(id, stream)
 	if err != nil {
 		return nil, 0, err
@@ -44,8 +45,12 @@ func (s *Store) Grep(id, stream string, re *regexp.Regexp, offset int64, maxByte
 		offset = c.Offset
 		for raw := range bytes.Lines(data) {
 			line := text.Clean(bytes.TrimSuffix(raw, []byte("\n")))
-			if at := re.FindStringIndex(line); at != nil {
-				line = excerpt(line, at[0], lineBytes)
+			at, interrupted := pattern.Index(ctx, line)
+			if interrupted != nil {
+				return matches, offset, nil //nolint:nilerr // the offset says how far the search got
+			}
+			if at >= 0 {
+				line = excerpt(line, at, lineBytes)
 				if maxBytes -= len(line) + 1; maxBytes < 0 && len(matches) > 0 {
 					return matches, offset, nil
 				}

@@ -8,10 +8,11 @@ import (
 	"math/rand/v2"
 	"os"
 	"path/filepath"
-	"regexp"
 	"strings"
 	"testing"
 	"time"
+
+	"bulkhead/internal/jobs/text"
 
 	"bulkhead/internal/platform"
 )
@@ -153,9 +154,11 @@ func TestGrepPages(t *testing.T) {
 	s := open(t, t.TempDir(), Quota{})
 	o := s.Output("j", "stdout")
 	fmt.Fprint(o, "ok\n\x1b[31mFA\x1b[mIL one\r\n", strings.Repeat("é", grepPiece/2-1), "FAIL", strings.Repeat("x", grepPiece), "\nFAIL last")
+	pattern, err := text.CompilePattern("FAIL")
+	check(t, err)
 	var got []Match
 	for offset := int64(0); offset < o.Size(); {
-		page, next, err := s.Grep("j", "stdout", regexp.MustCompile("FAIL"), offset, 100)
+		page, next, err := s.Grep(t.Context(), "j", "stdout", pattern, offset, 100)
 		check(t, err)
 		got, offset = append(got, page...), next
 	}

@@ -1,11 +1,8 @@
 package mcpterminal
 
 import (
-	"bufio"
-	"bytes"
 	"context"
 	"encoding/json"
-	"errors"
 	"fmt"
 	"io"
 
@@ -38,8 +35,9 @@ func (t *Set) serveLines(ctx context.Context, in io.Reader, out io.Writer) error
 	if t.LineProtocol == "jsonrpc" {
 		hello = object{"jsonrpc": "2.0", "method": "capabilities", "params": hello}
 	}
-	lines := make(chan []byte)
-	go readLines(ctx, in, lines)
+	lines := make(chan mcp.Line)
+	ended := make(chan error, 1)
+	go func() { ended <- mcp.ReadLines(ctx, in, lines) }()
 	for reply := hello; ; {
 		if err := encoder.Encode(reply); err != nil {
 			return err
@@ -47,32 +45,10 @@ func (t *Set) serveLines(ctx context.Context, in io.Reader, out io.Writer) error
 		select {
 		case <-ctx.Done():
 			return nil
-		case line, open := <-lines:
-			if !open {
-				return nil
-			}
-			reply = t.answer(ctx, line)
-		}
-	}
-}
-
-// readLines cuts a line short once it is over the limit, and skips blank ones.
-func readLines(ctx context.Context, in io.Reader, lines chan<- []byte) {
-	defer close(lines)
-	reader := bufio.NewReader(in)
-	for err := error(nil); err == nil; {
-		var line, piece []byte
-		for err = bufio.ErrBufferFull; errors.Is(err, bufio.ErrBufferFull); {
-			if piece, err = reader.ReadSlice('\n'); len(line) <= mcp.MaxMessage {
-				line = append(line, piece...)
-			}
-		}
-		if len(bytes.TrimSpace(line)) > 0 {
-			select {
-			case lines <- line:
-			case <-ctx.Done():
-				return
-			}
+		case err := <-ended:
+			return err
+		case line := <-lines:
+			reply = t.answer(ctx, line.Data)
 		}
 	}
 }

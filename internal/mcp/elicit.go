@@ -1,0 +1,101 @@
+package mcp
+
+import (
+	"context"
+	"fmt"
+	"strconv"
+	"strings"
+
+	protocol "github.com/mark3labs/mcp-go/mcp"
+	"github.com/mark3labs/mcp-go/server"
+
+	"bulkhead/internal/approval"
+	"bulkhead/internal/engine"
+)
+
+// questionKey names the question among a stateless call's requests for input.
+const questionKey = "approval"
+
+// showsForms reports whether a client takes a form. One that names no mode does; one that names only URLs does not.
+func showsForms(offers protocol.ClientCapabilities) bool {
+	modes := offers.Elicitation
+	return modes != nil && (modes.Form != nil || modes.URL == nil)
+}
+
+func form(question approval.Pending) protocol.ElicitationParams {
+	properties := map[string]any{
+		"confirmed": map[string]any{"type": "boolean", "title": "Allow it", "default": false},
+		"reason":    map[string]any{"type": "string", "title": "Comment"},
+	}
+	if question.Kind == approval.KindHost {
+		properties["always"] = map[string]any{"type": "boolean", "title": "Until the server ends, not just once", "default": false}
+	}
+	return protocol.ElicitationParams{
+		Message:         headline(question.Request) + "\n" + question.Prompt(),
+		RequestedSchema: map[string]any{"type": "object", "properties": properties, "required": []string{"confirmed"}},
+	}
+}
+
+// headline puts what is asked on one line, since some clients show no more. A line break or a control character is
+// escaped, so that the rest of a command cannot hide, and a command that is cut says so before it starts.
+func headline(question approval.Request) string {
+	const mostCharacters = 300
+	shown := brief(question.Subject, mostCharacters)
+	var line strings.Builder
+	line.WriteString("Allow this " + question.Kind)
+	if shown != question.Subject {
+		fmt.Fprintf(&line, ", of %d bytes in all", len(question.Subject))
+	}
+	line.WriteString("? ")
+	for _, character := range shown {
+		if strconv.IsPrint(character) {
+			line.WriteRune(character)
+		} else {
+			line.WriteString(strings.Trim(strconv.QuoteRune(character), "'"))
+		}
+	}
+	return line.String()
+}
+
+func answerOf(result *protocol.ElicitationResult) engine.Answer {
+	content, _ := result.Content.(map[string]any)
+	return engine.Answer{
+		Approved: result.Action == protocol.ElicitationResponseActionAccept && content["confirmed"] == true,
+		Lasting:  content["always"] == true,
+		Via:      "elicitation",
+	}
+}
+
+// askBefore asks a client of the handshake revisions whether the call may go on.
+func (e *exchange) askBefore(ctx context.Context, question approval.Pending) (engine.Answer, error) {
+	var result protocol.ElicitationResult
+	if err := e.ask(ctx, protocol.MethodElicitationCreate, form(question), &result); err != nil {
+		return engine.Answer{}, err
+	}
+	return answerOf(&result), nil
+}
+
+// askMeanwhile asks such a client on behalf of a job, which may be long after its call has returned.
+func askMeanwhile(c *client, related *stream) engine.Ask {
+	return func(ctx context.Context, question approval.Pending) (engine.Answer, error) {
+		var result protocol.ElicitationResult
+		if err := c.ask(ctx, related, protocol.MethodElicitationCreate, form(question), &result); err != nil {
+			return engine.Answer{}, err
+		}
+		return answerOf(&result), nil
+	}
+}
+
+// askByRetry asks a stateless client, which sends the call again with the answer. An answer counts only if it comes with
+// the secret of this very question, so it can be neither sent ahead nor used twice.
+func (c *Call) askByRetry(_ context.Context, question approval.Pending) (engine.Answer, error) {
+	result := server.ElicitationResponse(c.request.Params.InputResponses, questionKey)
+	if result != nil && c.request.Params.RequestState == question.ID {
+		return answerOf(result), nil
+	}
+	return engine.Answer{}, &engine.Suspended{Question: question}
+}
+
+func askFirst(question approval.Pending) *Result {
+	return server.NewInputRequestBuilder(question.ID).Elicit(questionKey, form(question)).ToolResult()
+}
