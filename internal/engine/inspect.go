@@ -2,11 +2,17 @@ package engine
 
 import (
 	"context"
-	"errors"
+	"fmt"
+	"slices"
 
 	"bulkhead/backends"
 	"bulkhead/internal/denials"
-	"bulkhead/internal/workspace"
+	"bulkhead/internal/evaluator"
+	"bulkhead/internal/jobs/store"
+	"bulkhead/internal/jobs/text"
+	"bulkhead/internal/record"
+	"bulkhead/internal/sandbox"
+	"bulkhead/internal/shell"
 	"bulkhead/policy"
 )
 
@@ -17,107 +23,64 @@ type Info struct {
 	Backend string
 	Report  backends.Report
 	Cwd     string
-	Env     []string // as the next command in the session would get it
+	Env     []string // as the next plain command would get it
 }
 
 // Info opens the sandbox if need be, and describes it.
 func (e *Engine) Info(ctx context.Context) (Info, error) {
-	l, err := e.lane("")
+	operators, err := e.profile(operatorsProfile)
 	if err != nil {
 		return Info{}, err
 	}
-	b, done, err := e.acquire(ctx, l, Request{})
+	s, release, err := operators.pool.Acquire(ctx, sandbox.Needs{})
 	if err != nil {
 		return Info{}, err
 	}
-	defer done()
-	if b.single {
-		defer b.close("", "")
+	defer release()
+	if s.SingleUse() {
+		defer s.Close()
 	}
-	next := e.describe(b, Request{Session: true})
-	return Info{Policy: b.policy, Digest: b.digest, Backend: b.backend, Report: b.report, Cwd: next.state.cwd, Env: next.start.Env}, nil
-}
-
-// Finding is what one backend can do on this host.
-type Finding struct {
-	Backend     string
-	Isolates    bool
-	Unavailable *backends.Gap
-	Report      backends.Report
+	plain := Request{Session: true}
+	next := prepare(s, plain, e.stateFor(s, plain))
+	return Info{Policy: s.Policy, Digest: s.Digest, Backend: s.Backend, Report: s.Report, Cwd: next.Before.Dir, Env: next.Start.Env}, nil
 }
 
 // Survey opens a sandbox on every backend, and reports the evidence of each.
-func (e *Engine) Survey(ctx context.Context) ([]Finding, error) {
-	if e.unusable != nil {
-		return nil, e.unusable
-	}
-	p := e.Policy()
-	if CheckPlatform(p) != nil { // there is no sandbox to prepare, and each backend says why
-		p = policy.Policy{Workspace: p.Workspace, Unconfined: true}
-	}
-	setup := workspace.Resolve(p, e.config.Dirs)
-	e.openCgroups()
-	if err := setup.Prepare(); err != nil {
+func (e *Engine) Survey(ctx context.Context) ([]sandbox.Finding, error) {
+	operators, err := e.profile(operatorsProfile)
+	if err != nil {
 		return nil, err
 	}
-	var findings []Finding
-	for _, backend := range e.config.Backends {
-		finding := Finding{Backend: backend.Name(), Isolates: backend.Isolates()}
-		report, err := e.probe(ctx, backend, setup.Policy)
-		if unavailable, ok := errors.AsType[*backends.Unavailable](err); ok {
-			finding.Unavailable = &unavailable.Gap
-		} else if err != nil {
-			return nil, err
-		} else {
-			finding.Report = e.possibleLimits(report)
-		}
-		findings = append(findings, finding)
-	}
-	return findings, nil
-}
-
-func (e *Engine) probe(ctx context.Context, backend backends.Backend, p policy.Policy) (backends.Report, error) {
-	l, err := e.lane("")
-	if err != nil {
-		return backends.Report{}, err
-	}
-	named := e.remoteOf(p) != nil && backend.Name() == p.Backend
-	if named {
-		p = l.fitted()
-	}
-	spec := backends.Spec{Policy: p}
-	if p.Access == policy.Review {
-		area, lease, err := e.lease(ctx, l)
-		if err != nil {
-			return backends.Report{}, err
-		}
-		defer lease.End()
-		spec.Upper, spec.Work = area.Upper(), area.Work()
-	}
-	if named {
-		all, _, err := e.backendsFor(p)
-		if err != nil {
-			return backends.Report{}, err
-		}
-		backend = all[0]
-	}
-	sandbox, err := backend.Open(ctx, spec)
-	if err != nil {
-		return backends.Report{}, err
-	}
-	defer sandbox.Close()
-	return sandbox.Report(), nil
+	return operators.pool.Survey(ctx, e.Policy())
 }
 
 // Explainer answers for the policy as the next sandbox would get it. It opens none.
 func (e *Engine) Explainer() (*denials.Explainer, error) {
-	l, err := e.lane("")
-	if err == nil {
-		err = CheckPlatform(l.policy)
-	}
+	operators, err := e.profile(operatorsProfile)
 	if err != nil {
 		return nil, err
 	}
-	setup := workspace.Resolve(l.policy, e.config.Dirs)
-	return denials.New(setup.Policy), setup.Prepare() // only what exists can be granted
+	return operators.pool.Explainer()
+}
+
+// Shell returns the state that the next plain command starts from.
+func (e *Engine) Shell() *shell.State { return e.shells.For(e.Policy().Dir()) }
+
+// recentCommands is the history that the evaluator's model sees, oldest first and redacted.
+func (e *Engine) recentCommands(n int) (entries []evaluator.HistoryEntry) {
+	if e.History == nil {
+		return nil
+	}
+	saved, _, _ := e.History.Jobs(store.Filter{Limit: n}) // the model can judge without
+	for _, job := range slices.Backward(saved) {
+		entry := evaluator.HistoryEntry{Command: e.Log.Redact(job.Command), Dir: job.Cwd, Outcome: job.Status}
+		if job.ExitCode != nil {
+			entry.Outcome = fmt.Sprint("exit ", *job.ExitCode)
+		}
+		if chunk, err := e.History.Peek(job.ID, record.Stdout, 4<<10); err == nil {
+			entry.Output = e.Log.Redact(text.Clean(chunk.Data))
+		}
+		entries = append(entries, entry)
+	}
+	return entries
 }

@@ -4,6 +4,8 @@ import (
 	"errors"
 	"io"
 	"strings"
+
+	"bulkhead/backends"
 )
 
 // Joined is a job's retained output as one text, as it stood when Join was called: stdout and then, if there is any, a
@@ -51,7 +53,7 @@ func (j Joined) Read(offset int64, limit int) (data []byte, err error) {
 		case gap && len(data) > 0:
 			return data, nil
 		case gap:
-			return nil, refuse("output_unavailable", "read on from there", "the output is not retained from offset %d until %d", at, base+chunk.Offset)
+			return nil, backends.Refuse("output_unavailable", "read on from there", "the output is not retained from offset %d until %d", at, base+chunk.Offset)
 		}
 		data = append(data, chunk.Data...)
 	}

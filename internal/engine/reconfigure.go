@@ -4,14 +4,14 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"fmt"
-	"maps"
 	"slices"
 	"strings"
 
-	"bulkhead/internal/approval"
+	"bulkhead/backends"
 	"bulkhead/internal/audit"
+	"bulkhead/internal/authorize"
 	"bulkhead/internal/config"
+	"bulkhead/internal/record"
 	"bulkhead/policy"
 )
 
@@ -24,111 +24,90 @@ type Change struct {
 	Alerts  *config.Alerts
 	// Weakens names whatever else the change weakens that only the caller knows of, such as a listener's authentication.
 	Weakens []string
-	Caller  Caller
-}
-
-// check finds a bad setting before anyone is asked about it, or it is recorded as made.
-func (c Change) check() (err error) {
-	if c.Audit != nil {
-		err = audit.CheckPatterns(c.Audit.Redact)
-	}
-	if c.Alerts != nil {
-		err = errors.Join(err, alertOptions(*c.Alerts).Check())
-	}
-	return err
-}
-
-// Policy returns the policy that the next command gets, as stated.
-func (e *Engine) Policy() policy.Policy {
-	e.mu.Lock()
-	defer e.mu.Unlock()
-	return e.policy.Clone()
+	Caller  authorize.Caller
 }
 
 // Reconfigure records a change and makes it. Going beyond what the operator started with takes a person's approval.
 // Running jobs keep the sandbox that they have.
 func (e *Engine) Reconfigure(ctx context.Context, c Change) error {
-	if err := c.check(); err != nil {
-		return refuse("bad_argument", "correct the setting", "%v", err)
+	// A bad setting is found before anyone is asked about it, or it is recorded as made.
+	fresh, err := e.checkChange(c)
+	if err != nil {
+		return backends.Refuse("bad_argument", "correct the setting", "%v", err)
 	}
-	var fresh *lane
-	wider := slices.Clone(c.Weakens)
-	if c.Policy != nil && c.Policy.Digest() != e.Policy().Digest() {
-		var err error
-		if fresh, err = e.newLane(c.Policy.Clone()); err != nil {
-			return refuse("bad_argument", "correct the setting", "%v", err)
-		}
-		// What a person has approved already is no reason to ask again.
-		beyondNow := c.Policy.Exceeds(e.Policy())
-		wider = append(wider, slices.DeleteFunc(c.Policy.Exceeds(e.config.Policy), func(what string) bool { return !slices.Contains(beyondNow, what) })...)
-	}
-	e.trail.mu.RLock()
-	auditing, alerting := e.trail.auditing, e.trail.alerting
-	e.trail.mu.RUnlock()
-	if c.Audit != nil && c.Audit.Weaker(e.config.Settings.Audit) && c.Audit.Weaker(auditing) {
-		wider = append(wider, "the audit log")
-	}
-	if c.Alerts != nil && c.Alerts.Weaker(e.config.Settings.Alerts) && c.Alerts.Weaker(alerting) {
-		wider = append(wider, "alerts")
-	}
-	record := audit.Record{Kind: audit.KindConfig, Command: c.Summary}
-	if len(wider) > 0 {
-		question := approval.Request{Kind: approval.KindConfiguration, Subject: c.Summary, Dir: e.Workspace(), PolicyDigest: e.Policy().Digest(),
-			Reason: fmt.Sprintf("it loosens what the operator set: %s", strings.Join(wider, ", "))}
-		granted, _, err := e.approve(ctx, question, c.Caller.Ask, patience)
-		if _, suspended := errors.AsType[*Suspended](err); suspended {
-			return err
-		} else if err != nil {
-			record.Reason, record.Details = err.Error(), map[string]any{"refused": true}
-			return cmp.Or(e.Audit(record), err)
-		}
-		record.Details = map[string]any{"approval": granted}
-	}
-	if err := e.Audit(record); err != nil {
+	if err := e.approveChange(ctx, c); err != nil {
 		return err
 	}
 	if c.Alerts != nil {
-		if err := e.trail.alerts.Configure(alertOptions(*c.Alerts)); err != nil {
+		if err := e.Log.SetAlerts(*c.Alerts); err != nil {
 			return err
 		}
-		e.trail.mu.Lock()
-		e.trail.alerting = *c.Alerts
-		e.trail.mu.Unlock()
 	}
 	if c.Audit != nil {
-		if err := e.setAudit(*c.Audit); err != nil {
+		if err := e.Log.SetAudit(*c.Audit); err != nil {
 			return err
 		}
 	}
 	if fresh != nil {
-		e.replaceLanes(fresh)
+		e.profiles.replace(fresh)
 	}
 	return nil
 }
 
-// Demands reports whether these rules, or the evaluator, call for the question that a request has led to. A front end
-// that adds rules of its own learns from it which questions are not its own to answer.
-func (e *Engine) Demands(stated policy.Rules, request Request, question approval.Request) bool {
-	set, err := compile(stated, e.Policy(), e.config.Dirs)
-	if err != nil || question.Kind != approval.KindCommand || strings.HasPrefix(question.Reason, evaluatorSays) {
-		return true
+// checkChange returns the profile of the new policy, or nil if the policy stays as it is.
+func (e *Engine) checkChange(c Change) (fresh *profile, err error) {
+	if c.Audit != nil {
+		err = audit.CheckPatterns(c.Audit.Redact)
 	}
-	request.Cwd = question.Dir
-	reason, err := e.applyRules(set, stated, &run{Request: request})
-	return err != nil || reason != ""
+	if c.Alerts != nil {
+		err = errors.Join(err, record.CheckAlerts(*c.Alerts))
+	}
+	if err != nil || c.Policy == nil || c.Policy.Digest() == e.Policy().Digest() {
+		return nil, err
+	}
+	return e.profiles.build(c.Policy.Clone())
 }
 
-func (e *Engine) replaceLanes(fresh *lane) {
-	e.mu.Lock()
-	e.policy, e.lanes = fresh.policy, map[string]*lane{"": fresh}
-	old := slices.Collect(maps.Keys(e.boxes))
-	e.mu.Unlock()
-	for _, b := range old {
-		if b.policy.Access == policy.Review { // an overlay cannot be mounted twice
-			b.close("", "")
-		}
-		if b.retire(); b.used.Load() && !b.single {
-			fresh.notices.add("the policy changed, so this command got a new sandbox")
+// approveChange asks a person if the change needs that, and records the result.
+func (e *Engine) approveChange(ctx context.Context, c Change) error {
+	entry := audit.Record{Kind: audit.KindConfig, Command: c.Summary}
+	loosened := e.loosenedBy(c)
+	if len(loosened) == 0 {
+		return e.Log.Append(entry)
+	}
+	grant, err := e.Questions.Approve(ctx, authorize.Asking{Ask: c.Caller.Ask, Request: authorize.Request{
+		Kind: authorize.KindConfiguration, Subject: c.Summary, Dir: e.Workspace(), PolicyDigest: e.Policy().Digest(),
+		Reason: "it loosens what the operator set: " + strings.Join(loosened, ", "),
+	}})
+	if _, suspended := errors.AsType[*authorize.Suspended](err); suspended {
+		return err
+	}
+	entry.Details = map[string]any{"approval": grant.Approval}
+	if err != nil {
+		entry.Reason = err.Error()
+		entry.Details = map[string]any{"refused": true}
+	}
+	return cmp.Or(e.Log.Append(entry), err)
+}
+
+// loosenedBy names what a change would make weaker than both the operator's settings and the current ones. What a person
+// has approved already is no reason to ask again.
+func (e *Engine) loosenedBy(c Change) []string {
+	loosened := slices.Clone(c.Weakens)
+	if c.Policy != nil {
+		beyondCurrent := c.Policy.Exceeds(e.Policy())
+		for _, what := range c.Policy.Exceeds(e.config.Policy) {
+			if slices.Contains(beyondCurrent, what) {
+				loosened = append(loosened, what)
+			}
 		}
 	}
+	auditing, alerting := e.Log.Settings()
+	if c.Audit != nil && c.Audit.Weaker(e.config.Settings.Audit) && c.Audit.Weaker(auditing) {
+		loosened = append(loosened, "the audit log")
+	}
+	if c.Alerts != nil && c.Alerts.Weaker(e.config.Settings.Alerts) && c.Alerts.Weaker(alerting) {
+		loosened = append(loosened, "alerts")
+	}
+	return loosened
 }

@@ -5,14 +5,16 @@ import (
 	"io"
 	"maps"
 	"os"
-	"path/filepath"
 	"slices"
 	"strings"
 	"time"
 
+	"bulkhead/backends"
+	"bulkhead/internal/authorize"
 	"bulkhead/internal/jobs"
-	"bulkhead/internal/platform"
+	"bulkhead/internal/sandbox"
 	"bulkhead/internal/sandboxinit/wire"
+	"bulkhead/internal/shell"
 	"bulkhead/policy"
 )
 
@@ -29,10 +31,10 @@ type Request struct {
 	// Shell, if set, runs Command as `Shell -c Command`.
 	Shell string
 
-	// Session starts the command where the last `cd` and `export` left off and, unless it has a terminal or a Shell of its
-	// own, keeps its changes for the next.
+	// Session starts the command from the shell's state, as earlier commands left it. Unless the command has a terminal
+	// or a Shell of its own, what it changes there lasts to the next.
 	Session bool
-	Cwd     string   // for this command; relative to the session's directory
+	Cwd     string   // for this command; relative to the shell's directory
 	Env     []string // KEY=VALUE, for this command
 	Unset   []string
 
@@ -51,7 +53,7 @@ type Request struct {
 	Detach bool
 
 	// Caller is how to reach a person or a model on the sender's side.
-	Caller Caller
+	Caller authorize.Caller
 	// Rules are judged as well as the policy's. ForceConfirm has a person asked even if nothing else would.
 	Rules        *policy.Rules
 	ForceConfirm bool
@@ -79,29 +81,24 @@ func (r Request) Text() string {
 	if len(r.Argv) == 0 {
 		return r.Command
 	}
-	words := slices.Clone(r.Argv)
-	for i, word := range words {
-		if word == "" || strings.Trim(word, "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_-+=.,/:@%") != "" {
-			words[i] = quote(word)
-		}
-	}
-	return strings.Join(words, " ")
+	return shell.Join(r.Argv)
 }
 
 func (r Request) validate() error {
+	allText := strings.Join(slices.Concat([]string{r.Command, r.Cwd, r.Shell}, r.Argv, r.Env), "")
 	switch {
 	case len(r.Argv) == 0 && strings.TrimSpace(r.Command) == "", len(r.Argv) > 0 && r.Argv[0] == "":
-		return refuse("bad_argument", "give a command to run", "the command is empty")
+		return backends.Refuse("bad_argument", "give a command to run", "the command is empty")
 	case len(r.Command) > MaxCommand:
-		return refuse("too_large", "write it to a file in parts, and run the file", "the command is over 1 MiB")
-	case strings.ContainsRune(strings.Join(slices.Concat([]string{r.Command, r.Cwd, r.Shell}, r.Argv, r.Env), ""), 0):
-		return refuse("bad_argument", `write it as $'\0' or with printf`, "a command, directory or variable holds a NUL byte")
+		return backends.Refuse("too_large", "write it to a file in parts, and run the file", "the command is over 1 MiB")
+	case strings.ContainsRune(allText, 0):
+		return backends.Refuse("bad_argument", `write it as $'\0' or with printf`, "a command, directory or variable holds a NUL byte")
 	case r.Timeout < 0:
-		return refuse("bad_argument", "give a timeout above zero", "the timeout is negative")
+		return backends.Refuse("bad_argument", "give a timeout above zero", "the timeout is negative")
 	}
 	for _, entry := range r.Env {
-		if strings.Index(entry, "=") < 1 || len(entry) > maxVariable {
-			return refuse("bad_argument", "write it as KEY=VALUE, in under 128 KiB", "%.60q is not a variable", entry)
+		if strings.Index(entry, "=") < 1 || len(entry) > shell.MaxVariable {
+			return backends.Refuse("bad_argument", "write it as KEY=VALUE, in under 128 KiB", "%.60q is not a variable", entry)
 		}
 	}
 	if r.Terminal != nil && r.Attach == nil {
@@ -110,78 +107,52 @@ func (r Request) validate() error {
 	return nil
 }
 
-// prepared is a request worked out for one sandbox.
-type prepared struct {
-	start wire.Start
-	state shellState
-	// script is what a gated process reads before anything else.
-	script  string
-	session *session // nil if the command cannot change one
+// stdinText returns the request's stdin if that is text, which unlike a stream is known before the command starts.
+func (r Request) stdinText() string {
+	reader, ok := r.Stdin.(*strings.Reader)
+	if !ok {
+		return ""
+	}
+	var text strings.Builder
+	_, _ = io.Copy(&text, io.NewSectionReader(reader, 0, reader.Size())) // neither side can fail
+	return text.String()
 }
 
-func (e *Engine) describe(b *box, r Request) prepared {
-	l := prepared{state: shellState{env: maps.Clone(b.env.pipes)}}
-	if r.Terminal != nil && (r.Attach == nil || !r.Attach.Plain) {
-		l.state.env, l.start.Size = maps.Clone(b.env.terminal), *r.Terminal
-		if r.Attach == nil {
-			l.state.env["TERM"] = "xterm-256color"
-		}
+// toJudge returns what of the request is judged before it may run.
+func (r Request) toJudge() authorize.Command {
+	takesInput := r.Stdin != nil || r.OpenStdin || r.Terminal != nil
+	return authorize.Command{
+		Text: r.Command, Shell: r.Shell, Argv: r.Argv, Env: r.Env, Dir: r.Cwd,
+		Stdin: r.stdinText(), UnseenInput: takesInput && r.Attach == nil, // when attached, the input is the person's own
+		Purpose: r.Purpose, Rules: r.Rules, ForceConfirm: r.ForceConfirm, Caller: r.Caller,
 	}
-	if r.Session {
-		l.session = e.session(b.policy.Dir())
-		l.state.cwd = l.session.apply(l.state.env)
-		if b.lane.narrowed { // or it could set a variable, such as PATH, that has a wider command run its code
-			l.session = nil
-		}
-	}
-	l.state.cwd = startDir(b.policy, cmp.Or(l.state.cwd, b.policy.Dir()), r.Cwd, l.state.env[platform.HomeVariable()])
-	for _, entry := range r.Env {
-		name, value, _ := strings.Cut(entry, "=")
-		l.state.env[platform.Variable(name)] = value
-	}
-	for _, name := range r.Unset {
-		delete(l.state.env, platform.Variable(name))
-	}
-	if r.Session || l.state.env["PWD"] != "" {
-		l.state.env["PWD"] = l.state.cwd
-	}
-	l.start.Dir, l.start.Detach = []byte(l.state.cwd), b.detached
-
-	switch {
-	case len(r.Argv) > 0:
-		l.start.Argv = r.Argv
-	case r.Session && r.Terminal == nil && r.Shell == "" && !platform.Windows:
-		l.start.Argv, l.start.Gated, l.start.State = []string{"", "-c", gatedShell}, true, true
-	default:
-		l.start.Argv = []string{r.Shell, "-c", "--", r.Command}
-		if r.Shell != "" { // not every shell takes the --
-			l.start.Argv = []string{r.Shell, "-c", r.Command}
-		}
-	}
-	if b.limiter != nil && !l.start.Gated {
-		l.hold()
-	}
-	env := l.state.env
-	if l.start.Gated {
-		env = l.withhold()
-	}
-	l.start.Env = flatten(env)
-	r.connect(&l.start, b.report.Stdin)
-	return l
 }
 
-// startDir works out the directory as commands see it. It is only ever entered inside the sandbox, so it grants nothing.
-func startDir(p policy.Policy, current, asked, home string) string {
-	if rest, ok := strings.CutPrefix(filepath.ToSlash(asked)+"/", "~/"); ok {
-		return filepath.Join(home, rest)
+// needs returns what the request needs of its sandbox.
+func (r Request) needs() sandbox.Needs {
+	needs := sandbox.Needs{Detach: r.Detach}
+	if r.Attach != nil {
+		needs.Stdin = r.Attach.StdinPipe
 	}
-	if !filepath.IsAbs(asked) {
-		return filepath.Join(current, asked)
+	return needs
+}
+
+// prepare works a request out for one sandbox. state is nil unless the request starts from one.
+func prepare(s *sandbox.Sandbox, r Request, state *shell.State) shell.Launch {
+	env := s.Env.Pipes
+	if r.Terminal != nil && r.Attach == nil {
+		env = maps.Clone(s.Env.Terminal)
+		env["TERM"] = "xterm-256color" // what the job's own screen understands
+	} else if r.Terminal != nil && !r.Attach.Plain {
+		env = s.Env.Terminal
 	}
-	if asked = filepath.Clean(asked); policy.Beneath(asked, p.Workspace) {
-		return filepath.Join(p.Dir(), asked[len(p.Workspace):])
-	}
-	return asked
+	launch := shell.Prepare(s.Policy, env, shell.Command{
+		Text: r.Command, Shell: r.Shell, Argv: r.Argv, Dir: r.Cwd, Env: r.Env, Unset: r.Unset,
+		State: state, Terminal: r.Terminal != nil, Held: s.Limited(),
+	})
+	launch.Start.Detach = s.Detached()
+	r.connect(&launch.Start, s.Report.Stdin)
+	return launch
 }
 
 // connect chooses the process's standard descriptors.
@@ -205,6 +176,7 @@ func (r Request) connect(start *wire.Start, holdsStdin bool) {
 		start.Stderr = wire.Merged
 	}
 	if terminal {
-		start.Size, start.Plain = *r.Terminal, a.Plain
+		start.Size = *r.Terminal
+		start.Plain = a.Plain
 	}
 }

@@ -1,11 +1,11 @@
 package engine
 
 import (
+	"cmp"
 	"encoding/json"
 	"errors"
 	"fmt"
 	"io/fs"
-	"log/slog"
 	"maps"
 	"os"
 	"path/filepath"
@@ -14,34 +14,20 @@ import (
 	"time"
 
 	"bulkhead/backends"
+	"bulkhead/internal/atomicfile"
 	"bulkhead/internal/audit"
 	"bulkhead/internal/jobs"
-	"bulkhead/internal/jobs/store"
+	"bulkhead/internal/record"
+	"bulkhead/internal/shell"
 )
 
-func (e *Engine) mainSession() *session { return e.session(e.Policy().Dir()) }
-
-// SessionState returns the directory of the next command, and the variables that the session has exported, with secrets redacted.
+// SessionState returns the directory of the next command, and the variables that commands have exported, with secrets redacted.
 func (e *Engine) SessionState() (cwd string, exported []string) {
-	env := map[string]string{}
-	if cwd = e.mainSession().apply(env); cwd == "" {
-		cwd = e.Policy().Dir()
+	state := e.Shell().Over(nil)
+	for _, entry := range shell.Flatten(state.Env) {
+		exported = append(exported, e.Log.Redact(entry))
 	}
-	for _, name := range slices.Sorted(maps.Keys(env)) {
-		exported = append(exported, e.trail.redact(name+"="+env[name]))
-	}
-	return cwd, exported
-}
-
-// Chdir moves the session, as a `cd` would. The directory is only ever entered inside the sandbox.
-func (e *Engine) Chdir(dir string) { e.mainSession().chdir(dir) }
-
-// Export sets variables in the session, as an `export` would, and returns notices for the caller.
-func (e *Engine) Export(env map[string]string) (notices []string) {
-	s := e.mainSession()
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	return s.export(nil, env)
+	return cmp.Or(state.Dir, e.Policy().Dir()), exported
 }
 
 // savedSession is a session on disk.
@@ -62,8 +48,8 @@ func (e *Engine) sessionFile() string {
 // SaveSession keeps the session for the next server with this policy, apart from variables that look secret.
 // historyFrom is the front end's own, and comes back from ResumeSession.
 func (e *Engine) SaveSession(historyFrom time.Time) error {
-	saved := savedSession{Version: sessionVersion, Env: map[string]string{}, HistoryFrom: historyFrom}
-	saved.Cwd = e.mainSession().apply(saved.Env)
+	state := e.Shell().Over(nil)
+	saved := savedSession{Version: sessionVersion, Cwd: state.Dir, Env: state.Env, HistoryFrom: historyFrom}
 	maps.DeleteFunc(saved.Env, func(name, value string) bool { return len(audit.SecretsOf([]string{name + "=" + value})) > 0 })
 	data, _ := json.Marshal(saved) // plain data
 	path := e.sessionFile()
@@ -73,12 +59,7 @@ func (e *Engine) SaveSession(historyFrom time.Time) error {
 	if err := os.MkdirAll(filepath.Dir(path), 0o700); err != nil {
 		return err
 	}
-	draft := path + "." + newID()
-	defer os.Remove(draft)
-	if err := os.WriteFile(draft, data, 0o600); err != nil {
-		return err
-	}
-	return os.Rename(draft, path)
+	return atomicfile.Write(path, data, 0o600)
 }
 
 // ResumeSession takes up what SaveSession kept, if anything.
@@ -105,12 +86,8 @@ const Typed = "typed"
 
 // RememberTyped puts a command that Permit let through in history, once it has been sent.
 func (e *Engine) RememberTyped(request Request, receipt backends.Receipt) {
-	receipt.Command, receipt.Ended = audit.Clip(receipt.Command, keptCommand), time.Now()
+	receipt.Cwd = request.Cwd
+	receipt.Ended = time.Now()
 	receipt.Outcome = backends.Outcome{Status: jobs.Exited, Reason: Typed}
-	record := store.Record{ID: receipt.ID, Command: receipt.Command, Purpose: fmt.Sprintf("%.1000s", request.Purpose), Cwd: request.Cwd, Workspace: receipt.Workspace,
-		Status: jobs.Exited, Reason: Typed, Started: receipt.Started, Ended: receipt.Ended, Labels: request.Labels}
-	record.Receipt, _ = json.Marshal(receipt) // plain data
-	if err := e.store.Save(record); err != nil {
-		slog.Warn("a job could not be saved to history", "job", receipt.ID, "error", err)
-	}
+	record.NewEntry(e.Log, e.History, record.Command{ID: receipt.ID, Purpose: request.Purpose, Labels: request.Labels}).Save(receipt, nil)
 }

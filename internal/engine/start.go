@@ -9,66 +9,69 @@ import (
 	"io"
 	"log/slog"
 	"runtime"
-	"strings"
 	"time"
 
 	"bulkhead/backends"
+	"bulkhead/backends/launch"
 	"bulkhead/internal/audit"
 	"bulkhead/internal/jobs"
 	"bulkhead/internal/logging"
 	"bulkhead/internal/platform"
+	"bulkhead/internal/record"
 	"bulkhead/internal/rules"
+	"bulkhead/internal/sandbox"
 	"bulkhead/internal/sandboxinit"
 	"bulkhead/internal/sandboxinit/wire"
-	"bulkhead/policy"
+	"bulkhead/internal/shell"
 )
 
-// run is one command on its way through the engine.
-type run struct {
+// command is one request on its way through the engine. Each step fills in the next fields.
+type command struct {
 	Request
-	prepared
-	receipt  backends.Receipt
-	box      *box
-	leave    func() // gives the box back
-	job      *jobs.Job
-	process  *process
-	left     int // its session's turn when its caller left it running, under the session's lock
-	risk     rules.Assessment
-	captured [2]capture
-	input    inputLog
-}
+	receipt backends.Receipt
+	entry   *record.Entry
+	profile *profile
 
-func (e *Engine) newRun(request Request) *run {
-	return &run{Request: request, receipt: backends.Receipt{
-		Version: backends.ReceiptVersion, ID: cmp.Or(request.ID, newID()), Profile: e.config.Policy.Profile,
-		Command: request.Text(), Workspace: e.Workspace(), Started: time.Now(), Outcome: backends.Outcome{Status: jobs.Running},
-		AttestedBy: e.config.Attester,
-	}}
+	sandbox        *sandbox.Sandbox
+	releaseSandbox func()
+	launch         shell.Launch
+	job            *jobs.Job
+	process        *sandbox.Process
+	turn           *shell.Turn // nil if the command cannot change the shell's state
 }
 
 // Start starts a command. ctx covers only the start: the job then runs until it ends or is stopped.
-// The error, if any, is a *Refused, or the *Suspended of the request's Caller.
+// The error, if any, is a *Refused, or the *authorize.Suspended of the request's Caller.
 func (e *Engine) Start(ctx context.Context, request Request) (*jobs.Job, error) {
-	r := e.newRun(request)
-	if closer, ok := request.Stdin.(io.Closer); ok {
-		defer func() {
-			if r.process == nil {
-				_ = closer.Close()
-			}
-		}()
+	c := e.newCommand(request)
+	if err := e.table.admit(); err != nil {
+		return nil, e.refuse(c, err)
 	}
-	if err := e.admit(); err != nil {
-		return nil, e.refused(r, err)
+	err := e.authorize(ctx, c)
+	if err == nil {
+		err = e.startInSandbox(ctx, c)
 	}
-	if err := e.start(ctx, r); err != nil {
-		defer e.work.Done()
-		e.release(nil)
-		return nil, e.refused(r, err)
+	if err != nil {
+		defer e.table.leaveUnstarted()
+		return nil, e.refuse(c, err)
 	}
-	slog.Debug("a command started", logging.LoggerKey, "engine", "job", r.receipt.ID, "backend", r.receipt.Backend, "goroutines", runtime.NumGoroutine())
-	e.track(r)
-	go e.supervise(r)
-	return r.job, nil
+	slog.Debug("a command started", logging.LoggerKey, "engine",
+		"job", c.receipt.ID, "backend", c.receipt.Backend, "goroutines", runtime.NumGoroutine())
+	e.table.add(c)
+	go e.supervise(c)
+	return c.job, nil
+}
+
+func (e *Engine) newCommand(request Request) *command {
+	id := cmp.Or(request.ID, newID())
+	c := &command{Request: request}
+	c.receipt = backends.Receipt{
+		Version: backends.ReceiptVersion, ID: id, Profile: e.config.Policy.Profile, Command: request.Text(),
+		Workspace: e.Workspace(), Started: time.Now(), Outcome: backends.Outcome{Status: jobs.Running}, AttestedBy: e.config.Attester,
+	}
+	c.entry = record.NewEntry(e.Log, e.History, record.Command{ID: id, Purpose: request.Purpose, Labels: request.Labels, Stdin: request.stdinText()})
+	c.entry.AddSecretsOf(request.Env)
+	return c
 }
 
 func newID() string {
@@ -77,148 +80,180 @@ func newID() string {
 	return hex.EncodeToString(id[:])
 }
 
-func (e *Engine) start(ctx context.Context, r *run) error {
-	l, err := e.permit(ctx, r)
-	if err != nil {
+// authorize checks the request, finds its profile, and asks whether it may run.
+func (e *Engine) authorize(ctx context.Context, c *command) (err error) {
+	if err := c.validate(); err != nil {
 		return err
 	}
+	c.entry.Risk = rules.Assess(rules.Command{Text: c.Command, Argv: c.Argv, Dir: e.Workspace(), Home: e.config.Dirs.Home})
+	if c.profile, err = e.profile(c.Profile); err != nil {
+		return err
+	}
+	stated := c.profile.pool.Policy()
+	if err := launch.CheckPlatform(stated); err != nil { // before anyone is asked about a command that cannot run
+		return err
+	}
+	c.receipt.Profile = stated.Profile
+	if c.profile.judge.AllowsAll() && c.Rules == nil && !c.ForceConfirm {
+		return nil
+	}
+
+	fitted := c.profile.pool.Fitted()
+	var current shell.Snapshot
+	if c.Session {
+		current = e.shells.For(fitted.Dir()).Over(nil)
+		c.entry.AddSecretsOf(shell.Flatten(current.Env))
+	}
+	// The directory is fixed from here on, so that another call's cd cannot move a command that has been judged.
+	c.Cwd = shell.StartDir(fitted, current.Dir, c.Cwd, cmp.Or(fitted.Env["HOME"], e.config.Dirs.Home))
+	c.receipt.Cwd = c.Cwd
+	c.receipt.PolicyDigest = fitted.Digest()
+
+	judged := c.toJudge()
+	judged.JobID = c.receipt.ID
+	judged.Risk = string(c.entry.Risk.Risk)
+	judged.Secrets = c.entry.Secrets()
+	decision, err := e.authorizer.Authorize(ctx, c.profile.judge, fitted, judged)
+	c.receipt.Evaluation = decision.Evaluation
+	c.receipt.Approval = decision.Approval
+	return err
+}
+
+// startInSandbox takes a sandbox from the profile's pool, and starts the command there.
+func (e *Engine) startInSandbox(ctx context.Context, c *command) error {
 	if e.config.OneShot {
-		go wire.Prime(&l.policy, &wire.Evidence{}, &audit.Record{}, &wire.Start{}, &wire.Started{}, &wire.Exit{}, &backends.Receipt{})
+		go wire.Prime(&e.config.Policy, &wire.Evidence{}, &audit.Record{}, &wire.Start{}, &wire.Started{}, &wire.Exit{}, &backends.Receipt{})
 	}
-	// A sandbox can die between its check and the start. Nothing has run by then if the shell is gated, so one retry is safe.
-	for retried := false; ; retried = true {
-		if r.box, r.leave, err = e.acquire(ctx, l, r.Request); err != nil {
-			r.receipt.PolicyDigest = l.fitted().Digest()
-			return err
-		}
-		if ctx.Err() != nil {
-			err = errCancelled
-		} else if err = e.spawn(r); err == nil {
-			return nil
-		}
-		if r.box.single {
-			r.box.close("", "")
-		}
-		if r.leave(); !errors.Is(err, sandboxinit.ErrLost) || !r.start.Gated || retried {
-			return r.explain(err)
-		}
+	err := e.tryStart(ctx, c)
+	// A sandbox can die between its check and the start. A gated shell has run nothing yet, so the command can safely go
+	// to a new sandbox.
+	if errors.Is(err, sandboxinit.ErrLost) && c.launch.Start.Gated {
+		err = e.tryStart(ctx, c)
 	}
+	return e.explainStartFailure(c, err)
 }
 
-var errCancelled = refuse("cancelled", "send it again", "the call was cancelled before the command started")
-
-func (e *Engine) spawn(r *run) (err error) {
-	b := r.box
-	r.prepared = e.describe(b, r.Request)
-	r.receipt.Backend, r.receipt.PolicyDigest, r.receipt.Cwd = b.backend, b.digest, r.state.cwd
-	r.receipt.Enforced, r.receipt.Missing = b.report.Enforced, b.missing
-	r.receipt.Network, r.receipt.Image, r.receipt.Started = networkMode(b.policy), b.report.Image, time.Now()
-	if err := e.recordStart(r); err != nil {
+func (e *Engine) tryStart(ctx context.Context, c *command) (err error) {
+	pool := c.profile.pool
+	c.sandbox, c.releaseSandbox, err = pool.Acquire(ctx, c.needs())
+	if err != nil {
+		c.receipt.PolicyDigest = pool.Fitted().Digest()
 		return err
 	}
-	r.receipt.Notices = append(r.receipt.Notices, b.lane.notices.take()...)
-	writers, drained := e.outputs(r)
-	r.job = jobs.New(jobs.Options{Receipt: r.receipt, Writers: writers, Drained: drained, Unread: e.store != nil, Terminal: r.Terminal})
-	b.join(r.job, r.Caller)
-	first := !b.used.Swap(true)
-	e.markStart(r)
-	var spares int
-	if r.process, spares = b.takeShell(r.start); r.process != nil {
-		r.process.Attach(r.job)
-	} else if r.process, err = b.startProcess(r.start, r.job); err != nil {
-		b.leave(r.job)
-		drained()
-		return err
+	if ctx.Err() != nil {
+		err = sandbox.ErrCancelled
+	} else {
+		err = e.spawn(c)
 	}
-	r.job.Bind(r.process.Process)
-	if r.session != nil {
-		r.session.begin()
-	}
-	if r.start.Gated {
-		r.process.Release(r.gateScript(r.Command, r.process.StatePath))
-	}
-	e.remember(r, r.receipt)
-	if first { // it follows the server's start closely, which says nothing of its caller's pace
-		spares = 1
-	}
-	if r.start.State && spares > 1 {
-		e.prepareShells(b, spares)
-	} else if r.start.State { // there is no hurry, so a short command gets the processors to itself
-		time.AfterFunc(hurried/2, func() { e.prepareShell(b) })
-	}
-	if r.Stdin != nil && r.process.Stdin != nil {
-		r.job.Feed(toldInput{r.Stdin, r.job})
-	}
-	return nil
-}
-
-// outputs returns where the job's raw output goes, and what to call after the last of it.
-func (e *Engine) outputs(r *run) (writers [2]io.Writer, drained func()) {
-	var kept []io.Closer
-	for i, theirs := range []io.Writer{r.Stdout, r.Stderr} {
-		r.captured[i].keep = e.trail.captureSize()
-		all := []io.Writer{&r.captured[i]}
-		if e.store != nil {
-			out := e.store.Output(r.receipt.ID, []string{Stdout, Stderr}[i])
-			all, kept = append(all, out), append(kept, out)
+	if err != nil {
+		if c.sandbox.SingleUse() {
+			c.sandbox.Close()
 		}
-		if theirs != nil {
-			all = append(all, theirs)
-		}
-		writers[i] = io.MultiWriter(all...)
-	}
-	return writers, func() {
-		for _, out := range kept {
-			_ = out.Close() // what a full disk dropped is counted in the store
-		}
-	}
-}
-
-// explain turns the init's failure to start a process into a refusal.
-func (r *run) explain(err error) error {
-	failure, ok := errors.AsType[*wire.Failure](err)
-	switch {
-	case errors.Is(err, sandboxinit.ErrLost):
-		return refuse("sandbox_lost", "check whether the command had any effect, then send it again", "the sandbox ended while the command was starting")
-	case !ok:
-		return err
-	case failure.Code == wire.BadDir && r.session != nil && r.Cwd == "":
-		r.session.chdir("")
-		return refuse(failure.Code, "send the command again; it will start in the workspace", "%s", failure.Message)
-	case failure.Code == wire.BadDir:
-		return refuse(failure.Code, "give a directory that exists inside the sandbox, such as "+r.box.policy.Dir(), "%s", failure.Message)
-	case failure.Code == wire.NotFound && !platform.Linux:
-		return refuse(failure.Code, "check the name and PATH; for a command that is built into the shell, give shell text", "%s", failure.Message)
-	case failure.Code == wire.NotFound:
-		return refuse(failure.Code, "check the name; a program outside the workspace and PATH needs --read", "%s", failure.Message)
-	case failure.Code == wire.Unsupported:
-		cause, fix, _ := strings.Cut(failure.Message, "; ")
-		return refuse(failure.Code, fix, "%s", cause)
-	case failure.Code == wire.NotExecutable:
-		return refuse(failure.Code, "check that it is an executable file", "%s", failure.Message)
+		c.releaseSandbox()
 	}
 	return err
 }
 
-func (e *Engine) refused(r *run, err error) error {
-	if _, ok := errors.AsType[*Suspended](err); ok {
+// spawn records the start of a command, and only then lets it run.
+func (e *Engine) spawn(c *command) error {
+	state := e.stateFor(c.sandbox, c.Request)
+	c.launch = prepare(c.sandbox, c.Request, state)
+	c.sandbox.Describe(&c.receipt)
+	c.receipt.Cwd = c.launch.Before.Dir
+	c.receipt.Started = time.Now()
+	c.entry.AddSecretsOf(shell.Flatten(c.launch.Before.Env))
+	if state != nil {
+		c.entry.Exported = func() []string { return shell.Flatten(state.Over(nil).Env) }
+	}
+	if err := c.entry.Start(c.receipt); err != nil {
 		return err
 	}
-	refusal := AsRefusal(err)
-	receipt := r.receipt
-	receipt.Ended, receipt.Outcome = time.Now(), backends.Outcome{Status: jobs.Refused, Refusal: refusal}
-	receipt.Enforced, receipt.Missing = map[policy.Guarantee]string{}, map[policy.Guarantee]string{}
-	for _, g := range policy.Guarantees() {
-		receipt.Missing[g] = cmp.Or(refusal.Missing[g], "nothing ran")
+
+	isFirst := !c.sandbox.Used()
+	spare, err := e.startJob(c)
+	if err != nil {
+		return err
 	}
-	if receipt.PolicyDigest == "" {
-		receipt.PolicyDigest = e.config.Policy.Digest()
+	// A narrowed command may not set a variable, such as PATH, that has a wider command run its code.
+	if state != nil && !c.profile.narrowed {
+		c.turn = state.Begin(c.launch.Before)
 	}
-	slog.Log(context.Background(), logging.Notice, "a command was refused", logging.LoggerKey, "engine", "job", receipt.ID, "code", refusal.Code)
-	e.recordEnd(r, receipt)
-	e.remember(r, receipt)
-	e.mu.Lock()
-	defer e.mu.Unlock()
-	e.notify()
-	return &Refused{Refusal: refusal, Receipt: receipt}
+	if c.launch.Start.Gated {
+		c.process.Release(c.launch.Script(c.process.StatePath))
+	}
+	c.entry.Save(c.job.Receipt(), c.job)
+
+	switch {
+	case !c.launch.Start.State: // it took no spare shell
+	case spare.InHurry && !isFirst: // the first follows the server's start closely, which says nothing of its caller's pace
+		e.prestartShells(c.sandbox, 2)
+	default: // there is no hurry, so a short command gets the processors to itself
+		time.AfterFunc(shell.Hurried/2, func() { e.prestartShells(c.sandbox, 1) })
+	}
+	if c.Stdin != nil && c.process.Stdin != nil {
+		c.job.Feed(watchedInput{c.Stdin, c.job})
+	}
+	return nil
+}
+
+// startJob makes the command's job, and gives it a spare shell or a new process.
+func (e *Engine) startJob(c *command) (spare shell.Taken[*sandbox.Process], err error) {
+	pending := &c.profile.pool.Notices
+	receipt := c.receipt
+	receipt.Notices = pending.Take()
+	writers, drained := c.entry.Outputs(c.Stdout, c.Stderr)
+	job := jobs.New(jobs.Options{Receipt: receipt, Writers: writers, Drained: drained, Unread: e.History != nil, Terminal: c.Terminal})
+	c.sandbox.Join(job, c.Caller.AskMeanwhile)
+	e.Changes.JobStarts(receipt.ID)
+
+	spare = c.sandbox.Spares.Take(c.launch.Start)
+	if spare.Found {
+		c.process = spare.Process
+		c.process.Attach(job)
+	} else if c.process, err = c.sandbox.Start(c.launch.Start, job); err != nil {
+		c.sandbox.Leave(job)
+		pending.Add(job.Receipt().Notices...) // they go to the next job, since nobody will see this one
+		drained()
+		return spare, err
+	}
+	job.Bind(c.process.Process)
+	c.job = job
+	return spare, nil
+}
+
+// stateFor returns the shell's state that a request starts from, or nil.
+func (e *Engine) stateFor(s *sandbox.Sandbox, request Request) *shell.State {
+	if !request.Session {
+		return nil
+	}
+	return e.shells.For(s.Policy.Dir())
+}
+
+// prestartShells starts the shells that the next plain commands are likely to need.
+func (e *Engine) prestartShells(s *sandbox.Sandbox, count int) {
+	if s.SingleUse() || platform.Windows {
+		return
+	}
+	plain := Request{Command: ":", Session: true}
+	s.Spares.Fill(prepare(s, plain, e.stateFor(s, plain)).Start, count)
+}
+
+// Warm opens the sandbox before the first command. If that fails, the command will say why.
+func (e *Engine) Warm(ctx context.Context) {
+	operators, err := e.profile(operatorsProfile)
+	if err != nil || operators.pool.Policy().Fresh {
+		return
+	}
+	e.Changes.Watcher()
+	if s, release, err := operators.pool.Acquire(ctx, sandbox.Needs{}); err == nil {
+		e.prestartShells(s, 1)
+		release()
+	}
+}
+
+// closeStdin is for a command that will never read its input.
+func (c *command) closeStdin() {
+	if closer, ok := c.Stdin.(io.Closer); ok {
+		_ = closer.Close()
+	}
 }

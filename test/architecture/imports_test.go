@@ -18,7 +18,8 @@ var layers = []string{
 	"cmd packaging",
 	"internal/cli internal/mcp internal/viewer internal/remote internal/executor internal/setup internal/web",
 	"internal/engine",
-	"internal/jobs internal/rules internal/audit internal/changes internal/egress internal/alerts internal/approval internal/attest " +
+	"internal/authorize internal/sandbox internal/shell internal/record internal/tracking internal/notice internal/approval",
+	"internal/jobs internal/rules internal/audit internal/changes internal/egress internal/alerts internal/attest " +
 		"internal/denials internal/evaluator internal/guard internal/watch internal/workspace internal/limits internal/logging internal/config",
 	"backends/host backends/bubblewrap backends/landlock backends/cgroups backends/container backends/kubernetes",
 	"backends/launch internal/sandboxinit internal/mounts internal/seccomp internal/image",
@@ -27,7 +28,7 @@ var layers = []string{
 	"policy internal/platform internal/atomicfile internal/headtail",
 }
 
-const concreteBackends = 4
+const concreteBackends = 5
 
 func layerOf(pkg string) int {
 	return slices.IndexFunc(layers, func(layer string) bool {

@@ -1,6 +1,0 @@
-//go:build !portable
-
-package engine
-
-// awaitGate runs the script that comes through descriptor 3.
-const awaitGate = `. /dev/fd/3`

@@ -1,0 +1,115 @@
+package sandbox
+
+import (
+	"context"
+	"errors"
+	"strings"
+
+	"bulkhead/backends"
+	"bulkhead/backends/launch"
+	"bulkhead/internal/changes"
+	"bulkhead/internal/guard"
+	"bulkhead/internal/workspace"
+	"bulkhead/policy"
+)
+
+// order is all that it takes to open a sandbox, besides its pool's policy.
+type order struct {
+	backends.Spec
+	singleUse bool
+	detached  bool
+	// These are set if writes are held for review.
+	area  *changes.Area
+	lease *changes.Lease
+}
+
+// open opens a sandbox, and hands it to the manager.
+func (p *Pool) open(ctx context.Context, order order) (s *Sandbox, err error) {
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	defer context.AfterFunc(p.manager.closing, cancel)()
+
+	const tries = 5 // a path can be replaced while the sandbox is being set up
+	for range tries {
+		s, err = p.openOnce(ctx, order)
+		if !errors.Is(err, launch.ErrChanged) {
+			break
+		}
+	}
+	switch {
+	case err != nil && p.manager.closing.Err() != nil:
+		return nil, ErrClosed
+	case err != nil && errors.Is(ctx.Err(), context.Canceled):
+		return nil, ErrCancelled
+	case err != nil:
+		return nil, err
+	}
+	if err := p.manager.adopt(s); err != nil {
+		return nil, err
+	}
+	if order.lease != nil {
+		order.lease.Mounted(s.Close)
+		if err := order.area.Remember(s.Policy.ReadOnly, s.Policy.Hidden); err != nil {
+			s.Close()
+			return nil, err
+		}
+	}
+	return s, nil
+}
+
+func (p *Pool) openOnce(ctx context.Context, order order) (*Sandbox, error) {
+	m := p.manager
+	setup := workspace.Resolve(p.policy, m.config.Dirs)
+	if err := setup.Prepare(); err != nil {
+		return nil, err
+	}
+	order.Policy = setup.Policy
+	candidates, files, err := m.backendsFor(setup.Policy)
+	if err != nil {
+		return nil, err
+	}
+	local := files == nil
+
+	// What the host does to its files reaches neither a copy nor a command that is unconfined anyway.
+	watched, redirects := setup.Policy, setup.Redirects
+	if watched.Unconfined || !local {
+		watched, redirects = policy.Policy{}, nil
+	}
+	protections, err := guard.New(watched, redirects)
+	if err != nil {
+		return nil, badPath(err)
+	}
+	var grants grantedDirs
+	if !order.singleUse {
+		grants = noteGrants(watched)
+	}
+	// Cgroups come before the sandbox: opening them may move the server, and the sandbox must start where it ends up.
+	if limits := setup.Policy.Limits; local && (limits.Resources != policy.Resources{} || limits.Total != policy.Resources{}) {
+		m.cgroups.open()
+	}
+
+	opened, backend, err := backends.Select(ctx, candidates, order.Spec)
+	if err != nil {
+		protections.Close()
+		return nil, err
+	}
+	if !local {
+		opened = newCopied(opened.(backends.RemoteSandbox), files)
+	}
+	s := newSandbox(p, order, backend, opened, protections)
+	s.grants = grants
+	if err = s.checkLimits(); err == nil {
+		err = s.bridge()
+	}
+	if err != nil {
+		s.Close()
+		return nil, err
+	}
+	return s, nil
+}
+
+// badPath splits an error of the form "cause; fix".
+func badPath(err error) error {
+	cause, fix, _ := strings.Cut(err.Error(), "; ")
+	return backends.Refuse("bad_path", fix, "%s", cause)
+}

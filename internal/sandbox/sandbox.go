@@ -1,0 +1,219 @@
+package sandbox
+
+import (
+	"cmp"
+	"io"
+	"maps"
+	"sync"
+	"sync/atomic"
+
+	"bulkhead/backends"
+	"bulkhead/internal/authorize"
+	"bulkhead/internal/denials"
+	"bulkhead/internal/guard"
+	"bulkhead/internal/jobs"
+	"bulkhead/internal/notice"
+	"bulkhead/internal/sandboxinit"
+	"bulkhead/internal/shell"
+	"bulkhead/policy"
+)
+
+// Sandbox is an open sandbox. Its exported fields never change, and its methods are safe for concurrent use.
+type Sandbox struct {
+	Policy  policy.Policy // fitted to the machine
+	Digest  string        // of Policy
+	Backend string
+	Report  backends.Report
+	// Env holds the variables that commands start from.
+	Env       shell.Environment
+	Explainer *denials.Explainer
+	// Spares are the shells that wait for the next commands.
+	Spares *shell.Spares[*Process]
+
+	pool      *Pool
+	client    *sandboxinit.Client
+	missing   map[policy.Guarantee]string
+	guard     *guard.Guard
+	grants    grantedDirs
+	limiter   *limiter // nil without limits
+	copied    *copied  // nil unless the sandbox is on another machine
+	singleUse bool
+	detached  bool
+	used      atomic.Bool
+	closing   sync.Once
+
+	mu        sync.Mutex
+	jobs      map[*jobs.Job]authorize.Ask // each with its way to reach a person, if it has one
+	published []io.Closer
+	hostsSeen map[hostSeen]bool
+	retired   bool // it ends with its last job
+	ended     bool
+	ending    Ending
+}
+
+// Ending is what the jobs are told that the end of a sandbox cuts short.
+type Ending struct {
+	Reason string // for backends.Outcome
+	Notice string
+}
+
+var died = Ending{jobs.Killed, "the sandbox died while the job was running; the next command gets a new one"}
+
+func newSandbox(pool *Pool, order order, backend string, opened backends.Sandbox, protections *guard.Guard) *Sandbox {
+	p := order.Policy
+	s := &Sandbox{
+		Policy: p, Digest: p.Digest(), Backend: backend, Explainer: denials.New(p),
+		pool: pool, client: sandboxinit.NewClient(opened), guard: protections,
+		singleUse: order.singleUse, detached: order.detached, ending: died,
+		missing: map[policy.Guarantee]string{}, jobs: map[*jobs.Job]authorize.Ask{}, hostsSeen: map[hostSeen]bool{},
+	}
+	s.copied, _ = opened.(*copied)
+	s.Report, s.limiter = pool.manager.cgroups.limit(p.Limits, opened.Report())
+	for guarantee, gap := range s.Report.Missing {
+		s.missing[guarantee] = gap.Reason
+	}
+	s.Env = shell.NewEnvironment(p, s.Report.Env)
+	s.Spares = shell.NewSpares(s.startSpare)
+	protections.Watch(guard.Sandbox{Cover: s.client.Cover, Mounts: s.Report.Enforced[policy.ProtectedPaths] != "", Tell: s.tell})
+	return s
+}
+
+// SingleUse reports whether the sandbox ends with its one command.
+func (s *Sandbox) SingleUse() bool { return s.singleUse }
+
+// Detached reports whether the sandbox outlives the server.
+func (s *Sandbox) Detached() bool { return s.detached }
+
+// Used reports whether a job has joined the sandbox.
+func (s *Sandbox) Used() bool { return s.used.Load() }
+
+// Limited reports whether each process must wait to be put in a cgroup before it runs.
+func (s *Sandbox) Limited() bool { return s.limiter != nil }
+
+// Describe fills in what a receipt says of the sandbox.
+func (s *Sandbox) Describe(receipt *backends.Receipt) {
+	receipt.Backend = s.Backend
+	receipt.PolicyDigest = s.Digest
+	receipt.Enforced = s.Report.Enforced
+	receipt.Missing = s.missing
+	receipt.Network = networkMode(s.Policy)
+	receipt.Image = s.Report.Image
+}
+
+// Alive reports whether the sandbox can still run commands.
+func (s *Sandbox) Alive() bool {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return !s.ended && !s.lost()
+}
+
+func (s *Sandbox) lost() bool {
+	select {
+	case <-s.client.Lost():
+		return true
+	default:
+		return false
+	}
+}
+
+// Join has a job told of what happens in the sandbox, until Leave. ask, which may be nil, reaches a person meanwhile.
+func (s *Sandbox) Join(job *jobs.Job, ask authorize.Ask) {
+	s.used.Store(true)
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.jobs[job] = ask
+}
+
+// Leave comes once a job's process has ended, and before its receipt is final. It deals with what the job has done to
+// protected paths, and returns what to tell the job if the sandbox's end cut it short.
+func (s *Sandbox) Leave(job *jobs.Job) Ending {
+	s.guard.Settle()
+	if s.singleUse {
+		s.Close() // until then, children of the job could plant a file
+	}
+	fate := s.settleCopy()
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	delete(s.jobs, job)
+	if s.retired && len(s.jobs) == 0 {
+		go s.Close()
+	}
+	return cmp.Or(fate, s.ending)
+}
+
+// retire ends the sandbox once it has no job.
+func (s *Sandbox) retire() {
+	s.mu.Lock()
+	s.retired = true
+	idle := len(s.jobs) == 0
+	s.mu.Unlock()
+	if idle {
+		s.Close()
+	}
+}
+
+// Close ends the sandbox, and returns once it has ended.
+func (s *Sandbox) Close() { s.CloseWith(died) }
+
+// CloseWith is Close, with what to tell the jobs that it cuts short. The first ending stands.
+func (s *Sandbox) CloseWith(ending Ending) {
+	s.mu.Lock()
+	s.markEnded(ending)
+	s.mu.Unlock()
+	s.closing.Do(func() {
+		if s.copied != nil && !s.lost() {
+			s.collect()
+			s.copied.expected.Store(true)
+		}
+		_ = s.client.Close() // there is nothing more to do about a sandbox that will not close
+		s.guard.Close()
+		s.Spares.Close()
+		s.mu.Lock()
+		published := s.published
+		s.mu.Unlock()
+		for _, port := range published {
+			_ = port.Close()
+		}
+	})
+}
+
+// markEnded is called with s.mu held.
+func (s *Sandbox) markEnded(ending Ending) {
+	if !s.ended {
+		s.ending = ending
+	}
+	s.ended = true
+}
+
+// tell passes what the guard saw to the jobs that are running, or else to the next.
+func (s *Sandbox) tell(event guard.Event) {
+	if event.Covered {
+		s.Spares.Discard() // their directory may lie under the new mount
+	}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if event.Fatal {
+		s.markEnded(Ending{jobs.Killed, event.Text})
+		go s.Close()
+	}
+	if event.Text == "" {
+		return
+	}
+	if len(s.jobs) == 0 {
+		s.pool.Notices.Add(event.Text)
+	}
+	for job := range s.jobs {
+		notice.Tell(job, event.Text)
+		if event.Lapse {
+			job.Amend(func(receipt *backends.Receipt) { withdrawProtection(receipt, event.Text) })
+		}
+	}
+}
+
+// withdrawProtection is for a job that could have used a lapse, whose receipt therefore cannot claim otherwise.
+func withdrawProtection(receipt *backends.Receipt, why string) {
+	receipt.Enforced = maps.Clone(receipt.Enforced)
+	receipt.Missing = maps.Clone(receipt.Missing)
+	delete(receipt.Enforced, policy.ProtectedPaths)
+	receipt.Missing[policy.ProtectedPaths] = "it lapsed for a moment while the command ran: " + why
+}

@@ -1,0 +1,105 @@
+package tracking
+
+import (
+	"context"
+	"errors"
+	"path/filepath"
+	"slices"
+
+	"bulkhead/backends"
+	"bulkhead/backends/launch"
+	"bulkhead/internal/audit"
+	"bulkhead/internal/changes"
+	"bulkhead/internal/mounts"
+	"bulkhead/internal/workspace"
+	"bulkhead/policy"
+)
+
+// Area returns the place where the workspace's pending changes are kept.
+func (t *Tracker) Area() (*changes.Area, error) {
+	if t.config.Unusable != nil {
+		return nil, t.config.Unusable
+	}
+	if err := launch.CheckPlatform(policy.Policy{Profile: "review"}); err != nil {
+		return nil, err
+	}
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if t.area == nil {
+		area, err := changes.Open(t.config.Dirs.State, t.config.Starting.Workspace)
+		if err != nil {
+			const fix = "set XDG_STATE_HOME to a place outside the workspace, on a filesystem such as ext4"
+			return nil, backends.Refuse("review_unavailable", fix, "changes cannot be held: %v", err)
+		}
+		t.area = area
+	}
+	return t.area, nil
+}
+
+// Lease reserves the pending changes for a command that writes to them. Commands of one holder share them.
+func (t *Tracker) Lease(ctx context.Context, holder any) (*changes.Area, *changes.Lease, error) {
+	area, err := t.Area()
+	if err != nil {
+		return nil, nil, err
+	}
+	lease, err := area.BeginAs(ctx, t.Watcher(), holder)
+	if errors.Is(err, changes.ErrBusy) {
+		err = backends.Refuse("changes_busy", "wait for it or stop it, then try again",
+			"the workspace's pending changes are in use by a command of another process or profile")
+	}
+	return area, lease, err
+}
+
+// Pending lists what is held for review at or below paths, with what Apply would hold back marked.
+func (t *Tracker) Pending(paths ...string) ([]changes.Change, error) {
+	area, err := t.Area()
+	if err != nil {
+		return nil, err
+	}
+	list, err := area.List(paths...)
+	changes.Protect(list, t.protected(area))
+	return list, err
+}
+
+// Apply lands pending changes in the workspace. Only a person may ask for it; via says how they did.
+func (t *Tracker) Apply(via string, paths ...string) (changes.Result, error) {
+	area, err := t.recordDecision("apply", via, paths)
+	if err != nil {
+		return changes.Result{}, err
+	}
+	return area.Apply(changes.Options{Paths: paths, Protected: t.protected(area)})
+}
+
+// Discard drops pending changes. Only a person may ask for it; via says how they did.
+func (t *Tracker) Discard(via string, paths ...string) error {
+	area, err := t.recordDecision("discard", via, paths)
+	if err != nil {
+		return err
+	}
+	return area.Discard(paths...)
+}
+
+func (t *Tracker) recordDecision(action, via string, paths []string) (*changes.Area, error) {
+	area, err := t.Area()
+	if err != nil {
+		return nil, err
+	}
+	details := map[string]any{"kind": "changes", "via": via, "paths": paths}
+	return area, t.config.Audit(audit.Record{Kind: audit.KindApproval, Command: "changes " + action, Details: details})
+}
+
+// protected tells which paths in the workspace must not land: the policy's protections, and those of the profiles that
+// held changes, since `changes apply` need not be given the same one.
+func (t *Tracker) protected(area *changes.Area) func(rel string) bool {
+	p := t.config.Current()
+	p.Access = policy.Review
+	p.Unconfined = false
+	rules := mounts.Rules(workspace.Resolve(p, t.config.Dirs).Policy)
+	for _, pattern := range area.Remembered() {
+		rules = append(rules, mounts.Rule{Pattern: pattern})
+	}
+	return func(rel string) bool {
+		path := filepath.Join(p.Workspace, rel)
+		return slices.ContainsFunc(rules, func(rule mounts.Rule) bool { return rule.Covers(path) })
+	}
+}
