@@ -39,7 +39,8 @@ type Sandbox interface {
 	Report() Report
 }
 
-// Report is what the init found to be in force, before any of the user's code ran.
+// Report is what the init found to be in force, before any of the user's code ran. A backend may leave a map nil;
+// [Open] and [Select] fill in Enforced and Missing.
 type Report struct {
 	Enforced map[policy.Guarantee]string // guarantee to mechanism
 	Missing  map[policy.Guarantee]Gap

@@ -27,7 +27,7 @@ func Select(ctx context.Context, all []Backend, spec Spec) (Sandbox, string, err
 	var bestName string
 	var why refusalBuilder
 	for _, backend := range candidates {
-		sandbox, err := backend.Open(ctx, spec)
+		sandbox, err := Open(ctx, backend, spec)
 		if unavailable, ok := errors.AsType[*Unavailable](err); ok {
 			why.add(backend.Name()+" is unavailable", nil, unavailable.Gap)
 			why.unavailable = cmp.Or(why.unavailable, unavailable.Reason)
