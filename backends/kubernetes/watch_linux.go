@@ -95,9 +95,11 @@ func (k *kubectl) await(ctx context.Context, container string, patience time.Dur
 	defer cancel()
 	const fix = "check --image, --runtime, the limits and BULKHEAD_KUBE_LOADER; to wait longer for a node, set BULKHEAD_KUBE_WAIT"
 	states, failure := k.watch(ctx)
-	look, overdue := time.NewTicker(patience), time.After(patience+stepWithin)
+	look := time.NewTicker(patience)
 	defer look.Stop()
-	for why := ""; ; {
+	overdue := time.After(patience + stepWithin)
+	for {
+		var why string
 		select {
 		case next, ok := <-states:
 			switch {
@@ -108,20 +110,35 @@ func (k *kubectl) await(ctx context.Context, container string, patience time.Dur
 			case !ok:
 				return state, unavailable("check the connection to the cluster", "pod %s cannot be watched: %v", k.pod, *failure)
 			}
-			if state, why = next, next.doomed(); why == "" && state.container(container).State.Running != nil {
-				return state, nil
-			}
+			state = next
 		case <-look.C:
+			state = k.refresh(ctx, state)
 			if why = state.unschedulable(); why == "" {
 				why = stuck(k.events(ctx))
 			}
 		case <-overdue:
+			state = k.refresh(ctx, state)
 			why = fmt.Sprintf("it is still %s after %s", plain(cmp.Or(state.Status.Phase, "unseen")), patience+stepWithin)
 		}
-		if why != "" {
+		doomed := state.doomed()
+		if doomed == "" && state.container(container).State.Running != nil {
+			return state, nil
+		}
+		if why = cmp.Or(doomed, why); why != "" {
 			return state, unavailable(fix, "pod %s did not start: %s", k.pod, why)
 		}
 	}
+}
+
+// refresh reads the pod, since the watch can be a whole renewal behind and no pod may be given up on for old news.
+// If the cluster does not answer, it returns last.
+func (k *kubectl) refresh(ctx context.Context, last pod) pod {
+	var current pod
+	out, err := k.run(ctx, nil, "get", "pod", k.pod, "--output=json")
+	if err != nil || json.Unmarshal(out, &current) != nil {
+		return last
+	}
+	return current
 }
 
 func (k *kubectl) events(ctx context.Context) []event {

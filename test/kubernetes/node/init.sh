@@ -57,5 +57,11 @@ END
 tr -d "\\000" </dev/vdb >/etc/kubernetes/kubeconfig
 
 containerd --log-level warn &
+containerd=$!
+# ctr's own timeout covers a slow answer, but not a socket that is not there yet.
+until ctr version >/dev/null 2>&1; do
+	kill -0 "$containerd" 2>/dev/null || { echo 'containerd ended before it listened' >&2 && exit 1; }
+	sleep 0.2
+done
 for archive in /images/*; do ctr --connect-timeout 2m -n k8s.io images import "$archive"; done
 exec kubelet --config /etc/kubernetes/kubelet.yaml --kubeconfig /etc/kubernetes/kubeconfig
