@@ -5,6 +5,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"fmt"
 	"io"
 	"os"
 	"strings"
@@ -30,13 +31,18 @@ type console struct {
 	keyboard   bool        // every key goes to the command
 	display    int         // the descriptor of the terminal whose modes are ours to set
 	ctrlC      atomic.Bool // it has been typed
-	cooked     *term.State
-	rewind     int64 // where a seekable stdin stood, or -1
+	rewind     int64       // where a seekable stdin stood, or -1
+	warnings   []string    // for attend to print
 
 	reading sync.Mutex // held around each read of tty
-	output  sync.Mutex // held around each write, so that a command cannot draw over a question
-	lost    error      // why some output could not be written, under output
-	taken   bool       // the keyboard has been taken, or may no longer be, under output
+	// screen is held around a question, and around each write to a terminal, so that a command cannot draw over a question.
+	// It is never held around a write to a pipe, whose reader may stall for any length of time.
+	screen sync.Mutex
+
+	mu     sync.Mutex  // guards the rest, and is never held around the command's output
+	cooked *term.State // the terminal's own modes, while it is raw
+	taken  bool        // the keyboard has been taken, or may no longer be
+	lost   error       // why some output could not be written
 }
 
 func (c *console) close() {
@@ -54,30 +60,40 @@ func (c *console) size() jobs.Size {
 	return jobs.Size{}
 }
 
+// heldWriter holds a command's output back while a question is on the screen.
 type heldWriter struct {
-	console *console
-	file    *os.File
+	console    *console
+	file       *os.File
+	isTerminal bool
 }
 
 func (h heldWriter) Write(p []byte) (int, error) {
-	h.console.output.Lock()
-	defer h.console.output.Unlock()
-	h.console.takeKeyboard()
+	c := h.console
+	c.screen.Lock()
+	if h.isTerminal {
+		defer c.screen.Unlock()
+	} else {
+		c.screen.Unlock()
+	}
+	c.takeKeyboard()
 	n, err := h.file.Write(p)
-	if !errors.Is(err, syscall.EPIPE) { // a reader that left has lost nothing that it wanted
-		h.console.lost = cmp.Or(h.console.lost, err)
+	if err != nil && !errors.Is(err, syscall.EPIPE) { // a reader that left has lost nothing that it wanted
+		c.mu.Lock()
+		defer c.mu.Unlock()
+		c.lost = cmp.Or(c.lost, err)
 	}
 	return n, err
 }
 
 func (c *console) lostOutput() error {
-	c.output.Lock()
-	defer c.output.Unlock()
+	c.mu.Lock()
+	defer c.mu.Unlock()
 	return c.lost
 }
 
 func (c *console) connect(r *engine.Request) {
-	r.Stdout, r.Stderr = heldWriter{c, os.Stdout}, heldWriter{c, os.Stderr}
+	r.Stdout = heldWriter{c, os.Stdout, c.isTerminal[1]}
+	r.Stderr = heldWriter{c, os.Stderr, c.isTerminal[2]}
 	a := &engine.Attach{StdinTerminal: c.isTerminal[0] && c.keyboard, StdoutTerminal: c.isTerminal[1], StderrTerminal: c.isTerminal[2], Plain: !c.keyboard}
 	if r.Attach = a; a.StdoutTerminal || a.StderrTerminal {
 		r.Terminal = new(c.size())
@@ -113,23 +129,24 @@ func (stdinReader) Read(p []byte) (int, error) { return os.Stdin.Read(p) }
 // attend passes keys and signals to the job until it ends.
 func (c *console) attend(ctx context.Context, e *engine.Engine, job *jobs.Job, signals *signals) {
 	if c.keyboard {
-		c.output.Lock()
 		c.takeKeyboard()
-		c.output.Unlock()
 		defer c.returnKeyboard()
 		go c.relayKeys(ctx, e, job)
 	} else if c.isTerminal[0] {
 		go relayLines(ctx, e, job)
 	}
+	c.printWarnings()
 	signals.relay(job, c.size)
 	if c.rewind >= 0 { // as in `while read line; do bulkhead run ...; done <file`
 		_, _ = os.Stdin.Seek(c.rewind+job.InputRead(), io.SeekStart)
 	}
 }
 
-// takeKeyboard makes the terminal raw, once, and is called with c.output held. A command can print before attend is reached,
+// takeKeyboard makes the terminal raw, once. A command can print before attend is reached,
 // and its prompt for a password must not show while the user's terminal would still echo the answer.
 func (c *console) takeKeyboard() {
+	c.mu.Lock()
+	defer c.mu.Unlock()
 	if c.keyboard && !c.taken {
 		c.taken = true
 		c.setRawLocked(true)
@@ -138,18 +155,27 @@ func (c *console) takeKeyboard() {
 
 // returnKeyboard restores the terminal for good: later output does not make it raw again.
 func (c *console) returnKeyboard() {
-	c.output.Lock()
-	defer c.output.Unlock()
+	c.mu.Lock()
+	defer c.mu.Unlock()
 	c.taken = true
 	c.setRawLocked(false)
 }
 
-// warn is say for while the command runs.
+// warn is say for a command that has started. attend prints the text once keys are passing, since stderr may be stalled.
 func (c *console) warn(format string, args ...any) {
-	c.output.Lock()
-	defer c.output.Unlock()
-	if say("warning: "+format, args...); c.cooked != nil && c.isTerminal[2] {
-		_, _ = os.Stderr.WriteString("\r") // a raw terminal adds none
+	c.warnings = append(c.warnings, fmt.Sprintf(format, args...))
+}
+
+func (c *console) printWarnings() {
+	if len(c.warnings) > 0 && c.isTerminal[2] {
+		c.screen.Lock()
+		defer c.screen.Unlock()
+	}
+	for _, text := range c.warnings {
+		say("warning: %s", text)
+		if c.keyboard && c.isTerminal[2] {
+			_, _ = os.Stderr.WriteString("\r") // a raw terminal adds none
+		}
 	}
 }
 
@@ -204,8 +230,10 @@ func send(ctx context.Context, e *engine.Engine, job *jobs.Job, in jobs.Input) {
 
 // ask takes the terminal from the command for as long as the question lasts.
 func (c *console) ask(ctx context.Context, question approval.Pending) (engine.Answer, error) {
-	c.output.Lock()
-	defer c.output.Unlock()
+	c.screen.Lock()
+	defer c.screen.Unlock()
+	c.mu.Lock()
+	defer c.mu.Unlock()
 	_ = c.tty.SetReadDeadline(time.Now())
 	c.reading.Lock()
 	defer c.reading.Unlock()

@@ -16,7 +16,7 @@ func TestOutputNeverShowsOnATerminalThatStillEchoes(t *testing.T) {
 		t.Cleanup(func() { _, _ = master.Close(), slave.Close() })
 		c := &console{keyboard: keyboard, display: int(slave.Fd())}
 		echoesAfterOutput := func() bool {
-			if _, err := (heldWriter{c, slave}).Write([]byte("password?")); err != nil {
+			if _, err := (heldWriter{console: c, file: slave, isTerminal: true}).Write([]byte("password?")); err != nil {
 				t.Fatal(err)
 			}
 			modes, err := unix.IoctlGetTermios(c.display, unix.TCGETS)

@@ -82,7 +82,11 @@ func (j *Job) Send(ctx context.Context, in Input) error {
 	// Through a pipe, a program has no way to say that what a person types is a password.
 	secret := in.Person && !typed
 	if in.Expect != "" || typed {
-		program, err := j.process.Foreground()
+		foreground := j.process.Foreground
+		if in.Person && in.Expect == "" { // Ctrl-C must get through however stalled the output is
+			foreground = j.process.ForegroundUnlessStalled
+		}
+		program, err := foreground()
 		if in.Expect != "" {
 			if err := checkProgram(in.Expect, program, err); err != nil {
 				return err

@@ -27,6 +27,8 @@ type Client struct {
 	conn    *wire.Conn
 	lost    chan struct{}
 	tunnels atomic.Int32
+	// inSinkSince is when the sink that now has some output was given it, or nil. No answer can be read until it returns.
+	inSinkSince atomic.Pointer[time.Time]
 
 	mu        sync.Mutex
 	lastID    uint32

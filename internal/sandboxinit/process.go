@@ -100,7 +100,9 @@ func (p *Process) handle(f wire.Frame) error {
 		p.drain()
 	default:
 		if sink := p.sink.Load(); sink != nil {
+			p.client.inSinkSince.Store(new(time.Now()))
 			(*sink).Output(f.Kind == wire.Stderr, f.Body)
+			p.client.inSinkSince.Store(nil)
 		}
 	}
 	return nil
