@@ -7,7 +7,6 @@ package evaluator
 import (
 	"cmp"
 	"context"
-	"errors"
 	"fmt"
 	"time"
 
@@ -22,9 +21,6 @@ const (
 	maxOutputs     = 10
 	maxCommand     = 64 << 10
 )
-
-// ErrUnreadable means that the model answered, but with no usable verdict.
-var ErrUnreadable = errors.New("the model gave no readable verdict")
 
 // Model completes one prompt. It must return when ctx ends.
 type Model interface {
@@ -95,11 +91,11 @@ func (e Evaluator) Evaluate(ctx context.Context, in Input) (Result, error) {
 
 func (e Evaluator) consult(ctx context.Context, in Input) (Result, error) {
 	if e.Model == nil {
-		return Result{}, errors.New("no model is available; use a client with sampling, or set the evaluator's provider to openai or anthropic")
+		return Result{}, fmt.Errorf("%w; use a client with sampling, or set the evaluator's provider to openai or anthropic", ErrNoModel)
 	}
 	// Cutting a command short would hide its end from the model.
 	if len(in.Command) > maxCommand {
-		return Result{}, fmt.Errorf("it is longer than %d KiB; split it up", maxCommand>>10)
+		return Result{}, fmt.Errorf("%w: it is longer than %d KiB; split it up", ErrTooLong, maxCommand>>10)
 	}
 	timeout := cmp.Or(e.Timeout, defaultTimeout)
 	ctx, cancel := context.WithTimeoutCause(ctx, timeout,

@@ -54,7 +54,15 @@ func (p provider) serve(t *testing.T, handler http.HandlerFunc) Evaluator {
 	if err != nil {
 		t.Fatal(err)
 	}
+	apiOf(model).sleep = func(context.Context, time.Duration) error { return nil }
 	return Evaluator{Model: model}
+}
+
+func apiOf(model Model) *api {
+	if m, ok := model.(*openAI); ok {
+		return m.api
+	}
+	return model.(*anthropic).api
 }
 
 // mock holds each request to the provider's API, and replies with answer's text.
@@ -214,11 +222,11 @@ func TestFailuresRefuseAndKeepTheKey(t *testing.T) {
 		if _, err := e.Evaluate(t.Context(), Input{Command: "make"}); !errors.Is(err, context.DeadlineExceeded) {
 			t.Errorf("a silent endpoint gave %v", err)
 		}
-		if _, err := e.Evaluate(t.Context(), Input{Command: strings.Repeat("x", maxCommand+1)}); err == nil || !strings.Contains(err.Error(), "longer") {
+		if _, err := e.Evaluate(t.Context(), Input{Command: strings.Repeat("x", maxCommand+1)}); !errors.Is(err, ErrTooLong) {
 			t.Errorf("an overlong command gave %v", err)
 		}
 	})
-	if _, err := (Evaluator{}).Evaluate(t.Context(), Input{Command: "make"}); err == nil {
+	if _, err := (Evaluator{}).Evaluate(t.Context(), Input{Command: "make"}); !errors.Is(err, ErrNoModel) {
 		t.Error("a command passed with no model")
 	}
 }

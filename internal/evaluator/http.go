@@ -12,6 +12,7 @@ import (
 	"net/netip"
 	"net/url"
 	"strings"
+	"time"
 )
 
 const (
@@ -51,8 +52,11 @@ func NewOpenAI(e Endpoint) (Model, error) {
 func (m *openAI) Complete(ctx context.Context, system, user string) (string, error) {
 	var out struct {
 		Choices []struct {
-			Message      message `json:"message"`
-			FinishReason string  `json:"finish_reason"`
+			Message struct {
+				Content content `json:"content"`
+				Refusal string  `json:"refusal"`
+			} `json:"message"`
+			FinishReason string `json:"finish_reason"`
 		} `json:"choices"`
 	}
 	// No token cap or temperature: compatible servers and newer models disagree
@@ -64,10 +68,15 @@ func (m *openAI) Complete(ctx context.Context, system, user string) (string, err
 	if len(out.Choices) == 0 {
 		return "", fmt.Errorf("%w: the reply has no choices", ErrUnreadable)
 	}
-	if reason := out.Choices[0].FinishReason; reason == "length" || reason == "content_filter" {
-		return "", fmt.Errorf("%w: it stopped early (%s)", ErrUnreadable, reason)
+	choice := out.Choices[0]
+	answer := choice.Message.Content
+	if answer.declined || choice.Message.Refusal != "" || choice.FinishReason == "content_filter" {
+		return "", m.declined(cmp.Or(choice.Message.Refusal, answer.why, choice.FinishReason))
 	}
-	return m.scrub(out.Choices[0].Message.Content), nil
+	if choice.FinishReason == "length" {
+		return "", fmt.Errorf("%w: it stopped early (%s)", ErrUnreadable, choice.FinishReason)
+	}
+	return m.scrub(answer.text), nil
 }
 
 type anthropic struct{ *api }
@@ -87,32 +96,27 @@ func NewAnthropic(e Endpoint) (Model, error) {
 
 func (m *anthropic) Complete(ctx context.Context, system, user string) (string, error) {
 	var out struct {
-		Content []struct {
-			Type string `json:"type"`
-			Text string `json:"text"`
-		} `json:"content"`
-		StopReason string `json:"stop_reason"`
+		Content    content `json:"content"`
+		StopReason string  `json:"stop_reason"`
 	}
 	err := m.post(ctx, map[string]any{"model": m.model, "max_tokens": maxTokens, "system": system, "messages": []message{{"user", user}}}, &out)
 	if err != nil {
 		return "", err
 	}
-	if out.StopReason == "max_tokens" || out.StopReason == "refusal" {
+	switch out.StopReason {
+	case "refusal":
+		return "", m.declined(cmp.Or(out.Content.text, out.StopReason))
+	case "max_tokens", "model_context_window_exceeded", "pause_turn":
 		return "", fmt.Errorf("%w: it stopped early (%s)", ErrUnreadable, out.StopReason)
 	}
-	var text strings.Builder
-	for _, block := range out.Content {
-		if block.Type == "text" {
-			text.WriteString(block.Text)
-		}
-	}
-	return m.scrub(text.String()), nil
+	return m.scrub(out.Content.text), nil
 }
 
 // api is the HTTP exchange that both providers share.
 type api struct {
 	url, model, key string
 	header          http.Header
+	sleep           func(context.Context, time.Duration) error // between attempts
 }
 
 func newAPI(e Endpoint, publicURL, route string) (*api, error) {
@@ -130,7 +134,10 @@ func newAPI(e Endpoint, publicURL, route string) (*api, error) {
 	case strings.ContainsFunc(e.Key, func(r rune) bool { return r <= ' ' || r > '~' }):
 		return nil, errors.New("evaluator key has white space or other stray characters: check the variable that key_env names")
 	}
-	return &api{base.JoinPath(route).String(), e.Model, e.Key, http.Header{"Content-Type": {"application/json"}}}, nil
+	return &api{
+		url: base.JoinPath(route).String(), model: e.Model, key: e.Key,
+		header: http.Header{"Content-Type": {"application/json"}}, sleep: sleep,
+	}, nil
 }
 
 func isLoopback(host string) bool {
@@ -146,42 +153,76 @@ func (a *api) scrub(text string) string {
 	return strings.ReplaceAll(text, a.key, "[key]")
 }
 
+func (a *api) declined(why string) error {
+	return fmt.Errorf("%w: %.300q", ErrDeclined, a.scrub(why))
+}
+
+// post sends in, again after a passing failure, and decodes the reply into out.
 func (a *api) post(ctx context.Context, in, out any) error {
-	status, body, err := a.exchange(ctx, in)
-	switch {
-	case err != nil:
-		// Not wrapped: a transport error can quote what the server sent.
-		return cmp.Or(context.Cause(ctx), fmt.Errorf("reach the model: %.300s", a.scrub(err.Error())))
-	case len(body) > maxReply:
-		return fmt.Errorf("the model's reply is over %d KiB; check the evaluator's url", maxReply>>10)
-	case status != http.StatusOK:
-		var failure struct{ Error struct{ Message string } }
-		_ = json.Unmarshal(body, &failure) // the status alone will do
-		return fmt.Errorf("the model's endpoint answered %d %s %.300q; check the evaluator's url, model and key",
-			status, http.StatusText(status), a.scrub(failure.Error.Message))
-	case json.Unmarshal(body, out) != nil:
+	payload, err := json.Marshal(in)
+	if err != nil {
+		return err
+	}
+	var body []byte
+	err = retry(ctx, a.sleep, func() (err error) {
+		body, err = a.exchange(ctx, payload)
+		return err
+	})
+	if err != nil {
+		return err
+	}
+	if json.Unmarshal(body, out) != nil {
 		return fmt.Errorf("%w: the reply is not the provider's JSON; check the evaluator's url and provider", ErrUnreadable)
 	}
 	return nil
 }
 
-func (a *api) exchange(ctx context.Context, in any) (status int, body []byte, err error) {
-	payload, err := json.Marshal(in)
-	if err != nil {
-		return 0, nil, err
-	}
+// exchange makes one request, and returns the body of a successful reply.
+func (a *api) exchange(ctx context.Context, payload []byte) ([]byte, error) {
 	req, err := http.NewRequestWithContext(ctx, http.MethodPost, a.url, bytes.NewReader(payload))
 	if err != nil {
-		return 0, nil, err
+		return nil, err
 	}
 	req.Header = a.header.Clone()
 	// A redirect would carry the key and the command somewhere the operator did not name.
 	client := http.Client{CheckRedirect: func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse }}
 	resp, err := client.Do(req)
 	if err != nil {
-		return 0, nil, err
+		return nil, a.unreachable(ctx, err)
 	}
 	defer resp.Body.Close()
-	body, err = io.ReadAll(io.LimitReader(resp.Body, maxReply+1))
-	return resp.StatusCode, body, err
+	body, err := io.ReadAll(io.LimitReader(resp.Body, maxReply+1))
+	switch {
+	case resp.StatusCode != http.StatusOK:
+		return nil, a.statusError(resp, body)
+	case err != nil:
+		return nil, a.unreachable(ctx, err)
+	case len(body) > maxReply:
+		return nil, fmt.Errorf("%w: the reply is over %d KiB; check the evaluator's url", ErrUnreadable, maxReply>>10)
+	}
+	return body, nil
+}
+
+// unreachable does not wrap cause: a transport error can quote what the server sent, and so the key.
+func (a *api) unreachable(ctx context.Context, cause error) error {
+	if err := context.Cause(ctx); err != nil {
+		return err
+	}
+	if isUntrusted(cause) {
+		return fmt.Errorf("%w: %w: %.300s", ErrUnreachable, errUntrusted, a.scrub(cause.Error()))
+	}
+	return fmt.Errorf("%w: %.300s", ErrUnreachable, a.scrub(cause.Error()))
+}
+
+func (a *api) statusError(resp *http.Response, body []byte) error {
+	var failure struct {
+		Error struct{ Message, Code string }
+	}
+	_ = json.Unmarshal(body, &failure) // the status alone will do
+	return &StatusError{
+		Status:     resp.StatusCode,
+		Message:    a.scrub(failure.Error.Message),
+		RetryAfter: retryAfter(resp.Header, time.Now()),
+		Temporary:  isTemporary(resp.StatusCode, resp.Header, failure.Error.Code),
+	}
 }

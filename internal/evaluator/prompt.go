@@ -72,10 +72,10 @@ type reply struct {
 	HistoryOutputs int      `json:"history_outputs"`
 }
 
-// parseReply accepts one JSON object, bare or in a code fence. It does not look
-// for one inside prose, where it might be a quotation from the command.
+// parseReply accepts one JSON object, bare or in a code fence, after any thinking.
+// It does not look for one inside prose, where it might be a quotation from the command.
 func parseReply(text string) (reply, error) {
-	body := strings.TrimSpace(text)
+	body := afterThinking(strings.TrimSpace(text))
 	if fenced, ok := strings.CutPrefix(body, "```"); ok {
 		body = strings.TrimSuffix(strings.TrimPrefix(fenced, "json"), "```")
 	}
