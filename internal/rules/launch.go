@@ -17,7 +17,7 @@ type wrapper struct {
 }
 
 // wrapperFor leaves out options that change how the command is found or split,
-// such as env -S, so that they are refused as unknown.
+// such as env -S, so that they count as unknown.
 func wrapperFor(name string) (wrapper, bool) {
 	switch name {
 	case "sudo":
@@ -141,6 +141,10 @@ func (s *script) launch(c *call, stdin *word) {
 func (s *script) unwrap(c *call, w wrapper, stdin *word) {
 	c.launcher = true
 	options, n, bad := w.options(c.args)
+	if oneOf(bad, "--help", "--version") {
+		s.note(irregular, "%s is given no command", c.name)
+		return
+	}
 	if bad != "" {
 		s.fail("the option %s of %s is not known", brief(bad), c.name)
 		return
@@ -169,9 +173,11 @@ func (s *script) unwrap(c *call, w wrapper, stdin *word) {
 	switch {
 	case len(rest) > 0:
 		s.run(rest, stdin, s.nest(at, c.name))
-	case !oneOf(c.name, "env", "exec") || slices.Contains(c.via, "xargs"):
+	case slices.Contains(c.via, "xargs") || slices.ContainsFunc(c.args, func(w word) bool { return w.maySplit || w.glob }):
+		s.fail("%s may get its command from its input or a variable", c.name)
+	case !oneOf(c.name, "env", "exec"):
 		// Alone, env prints the environment and exec only redirects.
-		s.fail("%s is given no command", c.name)
+		s.note(irregular, "%s is given no command", c.name)
 	}
 }
 

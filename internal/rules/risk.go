@@ -84,7 +84,7 @@ func assess(sc *script) findings {
 			f.forbid("a path in a system directory")
 		}
 	}
-	if sc.problem != "" {
+	if sc.gravity >= unclear {
 		f.raise(Medium, f.Program, "a command that cannot be read in full")
 	}
 	f.Program = f.Program[:min(len(f.Program), 255)]

@@ -54,7 +54,7 @@ const (
 // Verdict is the outcome of Check. Allow carries only Risk.
 type Verdict struct {
 	Action Action
-	Code   string // for Ask: CodeBlocked from an entry of Config.Ask, otherwise CodeRisk
+	Code   string // for Ask: CodeBlocked from an entry of Config.Ask, CodeUnparseable or CodeRisk
 	Rule   string // the entry or setting that decided
 	Reason string
 	Fix    string
@@ -120,9 +120,9 @@ func (s *Set) judge(sc *script, found findings) Verdict {
 			return v
 		}
 	}
-	if sc.problem != "" {
-		return refusal(CodeUnparseable, "", "the command cannot be checked against the rules: "+sc.problem,
-			"write it as plain shell, with each program's name spelled out")
+	const unreadable = "the command cannot be checked against the rules: "
+	if sc.gravity >= s.refusesFrom() {
+		return refusal(CodeUnparseable, "", unreadable+sc.problem, "write it as plain shell, with each program's name spelled out")
 	}
 	if name, ok := firstOutside(s.dirs, sc); ok {
 		list := strings.Join(s.dirs, ", ")
@@ -137,6 +137,9 @@ func (s *Set) judge(sc *script, found findings) Verdict {
 	if rule, ok := firstMatch(s.ask, sc); ok {
 		return Verdict{Action: Ask, Code: CodeBlocked, Rule: rule, Reason: fmt.Sprintf("the command matches the ask rule %q", rule), Fix: fix}
 	}
+	if sc.gravity == unclear {
+		return Verdict{Action: Ask, Code: CodeUnparseable, Reason: unreadable + sc.problem, Fix: fix}
+	}
 	ask := Verdict{Action: Ask, Code: CodeRisk, Reason: fmt.Sprintf("%s risk: %s", found.Risk, found.Reason), Fix: fix}
 	switch {
 	case s.level == "moderate" && found.Risk == High, s.level == "strict" && found.Risk != Low:
@@ -147,6 +150,18 @@ func (s *Set) judge(sc *script, found findings) Verdict {
 		return Verdict{Action: Allow}
 	}
 	return ask
+}
+
+// refusesFrom is the least grave problem for which a command is refused. Rules that list what is forbidden leave unclear
+// text to a person. Those that list what is permitted cannot.
+func (s *Set) refusesFrom() gravity {
+	switch {
+	case s.allow != nil:
+		return irregular
+	case len(s.dirs) > 0 || s.level == "strict":
+		return unclear
+	}
+	return overLimit
 }
 
 func refusal(code, rule, reason, fix string) Verdict {

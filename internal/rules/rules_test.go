@@ -74,12 +74,14 @@ func TestBlockList(t *testing.T) {
 		"", "# mkfs", "echo mkfs", "npm run format", "formatter", "rm -rf /tmp/x", "rm -r /", "rm -- -rf /", "rm -rf *", `rm -rf ""`,
 		"(cd /); rm -rf *", "cd / | cat; rm -rf *", `rm -rf "$dir"`, "command -v mkfs", "echo 'a; mkfs'", "cat <<'E'\n$(mkfs)\nE", "cat <<E\nmkfs\nE",
 		"[ -f x ] && echo y", "env | sort", "exec >log 2>&1", "sh script.sh mkfs", `sh -c 'echo "$1"' _ mkfs`, "echo {1..99999999}", `echo \\`)
-	expect(t, s, text(""), CodeUnparseable,
-		`echo "open`, "echo $(open", `echo \`, "sudo --odd ls", "env -S 'ls -l'", "sudo", "timeout 5", "xargs env", "sh -c",
+	expect(t, s, text(""), "ask",
+		`echo "open`, "echo $(open", `echo \`, "sudo --odd ls", "env -S 'ls -l'", "timeout $x", "xargs env", "sh -c",
 		"$x", "`echo ls`", "/sbin/mk?s", "/sbin/mk*", "/sbin/mk[f]s", "mk{f..f}s", `sh -c "$x"`, `eval "$x"`, "echo @($(ls))",
-		"powershell -enc AAAA", "ls\x00", "echo "+strings.Repeat("x", maxText), "echo "+strings.Repeat("{a,b}", 40),
+		"powershell -enc AAAA")
+	expect(t, s, text(""), CodeUnparseable,
+		"ls\x00", "echo "+strings.Repeat("x", maxText), "echo "+strings.Repeat("{a,b}", 40),
 		"echo {"+strings.Repeat("a,", 100000)+"}"+strings.Repeat(`""`, 20000),
-		strings.Repeat("eval ", 13)+"ls", strings.Repeat("echo $(", 13)+"ls"+strings.Repeat(")", 13), strings.Repeat("a|", 50000)+"a")
+		strings.Repeat("eval ", 13)+"ls", strings.Repeat("echo $(", 13)+"ls"+strings.Repeat(")", 13), strings.Repeat("a|", maxTreeDepth)+"a")
 	expect(t, s, text(""), "allow", strings.Repeat("eval ", 12)+"ls")
 }
 
@@ -210,7 +212,42 @@ func TestRefusalWinsOverAsking(t *testing.T) {
 	expect(t, s, text(""), "ask", "make && git push")
 	expect(t, s, text(""), CodeBlocked, "git push -f")
 	expect(t, s, text(""), CodeRisk, "git push; rm -r /")
-	expect(t, s, text(""), CodeUnparseable, "git push; $x")
+	expect(t, s, text(""), CodeBlocked, "$x; git push -f")
+	expect(t, s, text(""), CodeRisk, "$x; rm -r /")
+}
+
+func TestOrdinaryCommandsUnderABlockOrAskList(t *testing.T) {
+	for verdict, s := range map[string]*Set{
+		"ask":       compile(t, Config{Ask: []string{"git push"}}),
+		CodeBlocked: compile(t, Config{Block: []string{"git push"}}),
+	} {
+		expect(t, s, text(""), "allow",
+			"$HOME/.cargo/bin/cargo build", `"$PWD"/run.sh`, "${HOME}/bin/git status", "ls | xargs wc", "ls | xargs", "nice",
+			"env --version", `"$GOPATH"/bin/lint`, `"$(go env GOPATH)/bin/lint" run`, `sh -c "$HOME/bin/tool"`,
+			"CC=gcc; $CC main.c", "export BIN=$HOME/bin\nnice $BIN/tool")
+		expect(t, s, text(""), verdict,
+			"$HOME/bin/git push", `"$PWD"/git push`, `"$dir"/git push`, "G=git; $G push", "what=push; git $what",
+			"git push\necho 'open", `eval "$(tool init)"; git push`)
+		for _, command := range []string{
+			`eval "$(tool init)"`, "$EDITOR file", `"$x" push`, `"$HOME/$x" push`, "$dir/tool", `"$@"/tool`, "./*/tool",
+			"HOME='git push '; $HOME/x", `HOME=$(which git); "$HOME" push`, "G=ls; read G; $G push", "G=ls; true && G=git; $G push",
+			"false && G=ls; $G push", "(G=ls); $G push", "G=ls & $G push", "G=ls true; $G push", "$G push; G=ls",
+			"G='git push'; $G", "IFS=,; G=git,push; $G", "G=ls; for G in git; do $G push; done",
+		} {
+			if v := s.Check(text(command)); v.Action != Ask || v.Code != CodeUnparseable {
+				t.Errorf("%q: %+v, want a question", command, v)
+			}
+		}
+	}
+}
+
+func TestRulesThatListWhatIsPermittedAskNobody(t *testing.T) {
+	allow := compile(t, Config{Allow: []string{"/home/user/tool", "xargs", "env"}, Ask: []string{"git push"}})
+	expect(t, allow, text(""), CodeUnparseable, "$HOME/tool", "xargs", "env --version", `env "open`)
+	for _, c := range []Config{{Dirs: []string{"/srv"}}, {Level: "strict"}} {
+		expect(t, compile(t, c), text(""), CodeUnparseable, "$x", `eval "$x"`)
+		expect(t, compile(t, c), text(""), "allow", `"$PWD"/run.sh`)
+	}
 }
 
 func TestAssess(t *testing.T) {

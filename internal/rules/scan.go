@@ -25,11 +25,27 @@ type script struct {
 	// operator is the first thing that makes the text, or a payload in it, more
 	// than one simple command.
 	operator string
-	// problem is the first reason the list of calls may be incomplete.
+	// problem is the first of the gravest reasons why the text is not plain, and gravity is zero if there is none.
 	problem string
+	gravity gravity
+
+	constants map[string]string // see noteConstants
+	namings   map[string]int    // see chancesToSet
 
 	work, treeDepth, downloads int
 }
+
+// gravity says how far a problem keeps a command from being judged.
+type gravity int
+
+const (
+	// irregular text still shows the name of every program that it starts.
+	irregular gravity = iota + 1
+	// unclear text may start programs that are not among its calls.
+	unclear
+	// overLimit text was not read to its end.
+	overLimit
+)
 
 // call is one program start. A wrapper and what it wraps are a call each.
 type call struct {
@@ -65,9 +81,9 @@ func scan(c Command) *script {
 	switch {
 	case len(s.line) > maxText:
 		s.line = ""
-		s.fail("it is longer than %d KiB", maxText>>10)
+		s.overflow("it is longer than %d KiB", maxText>>10)
 	case strings.ContainsRune(s.line, 0):
-		s.fail("it contains a NUL byte")
+		s.overflow("it contains a NUL byte")
 	case len(c.Argv) > 0:
 		words := make([]word, len(c.Argv))
 		for i, arg := range c.Argv {
@@ -80,18 +96,22 @@ func scan(c Command) *script {
 	return s
 }
 
-func (s *script) fail(format string, args ...any) {
-	if s.problem == "" {
+func (s *script) note(g gravity, format string, args ...any) {
+	if g > s.gravity {
+		s.gravity = g
 		s.problem = fmt.Sprintf(format, args...)
 	}
 }
+
+func (s *script) fail(format string, args ...any)     { s.note(unclear, format, args...) }
+func (s *script) overflow(format string, args ...any) { s.note(overLimit, format, args...) }
 
 func (s *script) noteOperator(what string) { s.operator = cmp.Or(s.operator, what) }
 
 // spend counts n bytes of work, and reports whether the scan may go on.
 func (s *script) spend(n int) bool {
 	if s.work += n; s.work > maxWork {
-		s.fail("it expands to too much text")
+		s.overflow("it expands to too much text")
 	}
 	return s.work <= maxWork
 }
@@ -99,7 +119,7 @@ func (s *script) spend(n int) bool {
 // nest returns the scope one level inside at, or nil past the limit.
 func (s *script) nest(at scope, via ...string) *scope {
 	if at.depth++; at.depth > maxNesting {
-		s.fail("it is nested more than %d deep", maxNesting)
+		s.overflow("it is nested more than %d deep", maxNesting)
 		return nil
 	}
 	at.via = append(slices.Clip(at.via), via...)
@@ -116,10 +136,29 @@ func (s *script) parse(text string, at *scope) {
 	file, err := syntax.NewParser().Parse(strings.NewReader(text), "")
 	if err != nil {
 		s.fail("%.200s", err.Error())
+		s.walkUntilError(text, at)
 		return
 	}
 	s.noteOperator(operatorIn(file, text))
-	s.walkAll(file.Stmts, at)
+	for _, stmt := range file.Stmts {
+		s.walk(stmt, at)
+		if at.depth == 0 {
+			s.noteConstants(stmt, at.dir)
+		}
+	}
+}
+
+// walkUntilError finds the statements that a shell would run before it met the error in text.
+func (s *script) walkUntilError(text string, at *scope) {
+	// The parser refuses text that is not UTF-8, and a shell does not.
+	source := strings.NewReader(strings.ToValidUTF8(text, "\uFFFD"))
+	var sound []*syntax.Stmt
+	for stmt, err := range syntax.NewParser().StmtsSeq(source) {
+		if err == nil {
+			sound = append(sound, stmt)
+		}
+	}
+	s.walkAll(sound, at)
 }
 
 func (s *script) walkAll(stmts []*syntax.Stmt, at *scope) {
@@ -139,7 +178,7 @@ func (s *script) walk(node syntax.Node, at *scope) {
 			return true
 		}
 		if s.treeDepth++; s.treeDepth > maxTreeDepth {
-			s.fail("it chains too many operators")
+			s.overflow("it chains too many operators")
 		} else if !s.visit(n, at) {
 			return true
 		}
@@ -250,7 +289,12 @@ func (s *script) run(words []word, stdin *word, at *scope) {
 	}
 	program := words[0]
 	if program.open || program.glob || strings.ContainsAny(program.text, "$`*?") {
-		s.fail("the program name %s is only known once the shell has expanded it", brief(program.text))
+		// Block and ask entries go by the name alone, so the directory may stay unknown.
+		g := unclear
+		if !program.maySplit && !program.glob && !strings.ContainsAny(path.Base(program.text), "$`*?") {
+			g = irregular
+		}
+		s.note(g, "the program name %s is only known once the shell has expanded it", brief(program.text))
 	}
 	c := call{program: program, name: strings.ToLower(path.Base(program.text)), args: words[1:], scope: *at}
 	if oneOf(c.name, "curl", "wget") {

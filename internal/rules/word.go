@@ -23,6 +23,8 @@ type word struct {
 	text string
 	open bool // holds a variable or substitution
 	glob bool // holds an unquoted wildcard
+	// maySplit is set if it holds a value that the text does not give, and that could become several words.
+	maySplit bool
 }
 
 // expand returns the arguments that w becomes after brace expansion.
@@ -37,7 +39,7 @@ func (s *script) expand(w *syntax.Word, dir string) []word {
 		return []word{s.join(w.Parts, dir)}
 	}
 	if braces > maxBraces {
-		s.fail("a word has more than %d brace groups", maxBraces)
+		s.overflow("a word has more than %d brace groups", maxBraces)
 		return nil
 	}
 	split := syntax.Word{Parts: slices.Clone(w.Parts)}
@@ -61,7 +63,7 @@ func (s *script) alternatives(out []word, parts []syntax.WordPart, dir string) [
 	return append(out, s.join(parts, dir))
 }
 
-// join removes the quoting from parts, and fills in ~, $HOME and $PWD.
+// join removes the quoting from parts, and fills in ~ and the variables that are known.
 func (s *script) join(parts []syntax.WordPart, dir string) word {
 	var w word
 	var text, bare strings.Builder // bare has only what no quote or escape covers
@@ -99,14 +101,10 @@ func (s *script) join(parts []syntax.WordPart, dir string) word {
 			w.glob = true
 		default:
 			w.open = true
-			switch variable(part) {
-			case "HOME":
-				text.WriteString(s.home)
-			case "PWD":
-				text.WriteString(dir)
-			default:
-				text.WriteString(unknown)
-			}
+			value, certain := s.valueOf(part, dir)
+			text.WriteString(value)
+			staysWhole := certain || quoted && isOneWordInQuotes(part) && value == unknown
+			w.maySplit = w.maySplit || !staysWhole
 		}
 		// The directory counts too, as each word may be resolved against it.
 		s.spend(text.Len() - before + len(dir))
