@@ -84,8 +84,8 @@ func TestWorkingDirectories(t *testing.T) {
 		t.Error("an allowed directory is not writable")
 	}
 	for _, dir := range []string{f.Outside + "-twin", f.Path("link"), ".."} {
-		c.wantFault("shell_execute", args{"command": "true", "working_directory": dir}, "SECURITY_001")
-		c.wantFault("shell_set_default_workdir", args{"working_directory": dir}, "SECURITY_001")
+		c.wantFault("shell_execute", args{"command": "true", "working_directory": dir}, "SYSTEM_001")
+		c.wantFault("shell_set_default_workdir", args{"working_directory": dir}, "SYSTEM_001")
 	}
 	c.wantFault("shell_set_default_workdir", args{"working_directory": "absent"}, "SYSTEM_001")
 

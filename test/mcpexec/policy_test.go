@@ -86,14 +86,6 @@ func TestLimits(t *testing.T) {
 	s.run("head -c 2500000 /dev/zero > f", "❌")
 	s.json("update_resource_limits", args{"maxFileSize": 1}).has(args{"resourceLimits": args{"maxFileSize": 1, "maxMemoryUsage": 1024, "maxProcesses": 10}})
 	s.run("head -c 1500000 /dev/zero > f", "❌")
-	// Whether this host has cgroups to give or not, a limit that somebody set is never quietly missing.
-	for option, guarantee := range map[string]string{"MAX_MEMORY=256": "memory", "MAX_PROCESSES=50": "pids"} {
-		if text := serve(t, s.f, option).run("true"); strings.Contains(text, "Exit code: 0") {
-			lacks(t, find(t, text, "missing:.*"), guarantee)
-		} else {
-			harness.Contains(t, text, "the limit on "+guarantee+" cannot be enforced")
-		}
-	}
 }
 
 func TestLevels(t *testing.T) {

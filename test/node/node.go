@@ -21,6 +21,8 @@ type Set string
 const (
 	// Tools are the MCP SDK and conformance suite, Playwright, TypeScript and xterm.js.
 	Tools Set = "tools"
+	// Conformance is the release of the MCP conformance suite that also covers the stateless revision.
+	Conformance Set = "conformance"
 	// Peers are the other sandboxes and shell servers. They are large, and one needs a C++ compiler.
 	Peers Set = "peers"
 )

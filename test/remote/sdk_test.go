@@ -39,21 +39,26 @@ func TestTheSDKsClientBuildsAndTestsAProject(t *testing.T) {
 	}
 }
 
-// The suite's other scenarios need tools, prompts and resources that exist only in its own example server.
-func TestProtocolConformance(t *testing.T) {
-	f := harness.New(t)
-	target, _ := url.Parse(serve(f).url)
-	// The suite cannot send a token. This adds one, and passes Host and Origin on as they are.
+// withoutToken returns an MCP address for the conformance suite, which cannot send a token. A proxy there adds one, and
+// passes Host and Origin on as they are.
+func withoutToken(t *testing.T, c caller) string {
+	target, _ := url.Parse(c.url)
 	proxy := httputil.NewSingleHostReverseProxy(target)
 	front := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		r.Header.Set("Authorization", "Bearer "+token)
+		r.Header.Set("Authorization", "Bearer "+c.token)
 		proxy.ServeHTTP(w, r)
 	}))
 	t.Cleanup(front.Close)
+	return front.URL + "/mcp"
+}
+
+// These are a few quick scenarios. `make test-conformance` runs them all.
+func TestProtocolConformance(t *testing.T) {
+	address := withoutToken(t, serve(harness.New(t)))
 	for _, scenario := range []string{"server-initialize", "ping", "logging-set-level", "tools-list", "server-sse-multiple-streams", "dns-rebinding-protection"} {
 		t.Run(scenario, func(t *testing.T) {
 			t.Parallel()
-			cmd := node.Tools.Script(t, "testdata/conformance.mjs", "server", "--url", front.URL+"/mcp", "--scenario", scenario)
+			cmd := node.Tools.Script(t, "testdata/conformance.mjs", "server", "--url", address, "--scenario", scenario)
 			cmd.Dir = t.TempDir()
 			out, err := cmd.CombinedOutput()
 			if err != nil || find(`Passed: ([1-9]\d*)/\d+, 0 failed, 0 warnings`, string(out)) == "" {

@@ -3,6 +3,7 @@ package compat
 
 import (
 	"bytes"
+	"cmp"
 	"encoding/json"
 	"fmt"
 	"maps"
@@ -85,6 +86,14 @@ func Variables(argument string, variables map[string]string) (entries []string, 
 		entries = append(entries, name+"="+variables[name])
 	}
 	return entries, nil
+}
+
+// Reworded returns a refusal with the fix that fixes has for its code, if it has one. The engine's own fixes name the
+// arguments of the default tools, which a drop-in calls otherwise.
+func Reworded(refusal *backends.Refusal, fixes map[string]string) *backends.Refusal {
+	reworded := *refusal
+	reworded.Fix = cmp.Or(fixes[refusal.Code], refusal.Fix)
+	return &reworded
 }
 
 // Time writes a time as JavaScript does, or "" for none.

@@ -41,6 +41,13 @@ func (s *server) change(ctx context.Context, call *mcp.Call, edit func(now *sett
 	}
 	next.Security.Sandboxing.settle(was.Security.Sandboxing)
 	next.Security.AllowedDirectories, next.Security.BlockedCommands = s.directories(next.Security.AllowedDirectories), union(next.Security.BlockedCommands)
+	if next.Logging.Audit.LogDirectory != was.Logging.Audit.LogDirectory || next.Logging.Audit.LogFile != was.Logging.Audit.LogFile {
+		return nil, &notApplied{howToMoveTheLog}
+	}
+	asked := newLimits(s.startup.Security.ResourceLimits, was.Security.ResourceLimits, next.Security.ResourceLimits)
+	if err := s.checkEnforceable(ctx, asked); err != nil {
+		return nil, err
+	}
 	request, err := s.consequences(was, next)
 	if err != nil {
 		return nil, err

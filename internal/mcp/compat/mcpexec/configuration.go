@@ -3,6 +3,7 @@ package mcpexec
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"reflect"
 	"runtime"
@@ -20,27 +21,30 @@ const needsApproval = " Going beyond what the server started with needs a person
 
 func (s *server) addConfigurationTools() {
 	add(s, "get_configuration", looks, "Show the current settings.", s.getConfiguration)
-	add(s, "update_configuration", acts, "Change some settings of one section."+needsApproval, s.updateConfiguration)
-	add(s, "reset_configuration", acts, "Return settings to what the server started with.", s.resetConfiguration)
+	add(s, "update_configuration", destroys, "Change some settings of one section."+needsApproval, s.updateConfiguration)
+	add(s, "reset_configuration", destroys, "Return settings to what the server started with.", s.resetConfiguration)
 	add(s, "get_configuration_history", looks, "List the latest changes of settings, oldest first.", s.configurationHistory)
-	add(s, "rollback_configuration", acts, "Restore the values from before one change."+needsApproval, s.rollback)
+	add(s, "rollback_configuration", destroys, "Restore the values from before one change."+needsApproval, s.rollback)
 	add(s, "get_security_status", looks, "Describe the sandbox, the limits and the rules in force.", s.securityStatus)
-	add(s, "manage_blocked_commands", acts, "Add, remove or list blocked commands."+needsApproval, s.manageBlocked)
-	add(s, "manage_allowed_directories", acts, "Add, remove or list allowed directories. An empty list allows all that the sandbox does."+needsApproval, s.manageAllowed)
+	add(s, "manage_blocked_commands", destroys, "Add, remove or list blocked commands."+needsApproval, s.manageBlocked)
+	add(s, "manage_allowed_directories", destroys, "Add, remove or list allowed directories. An empty list allows all that the sandbox does."+needsApproval, s.manageAllowed)
 	add(s, "get_audit_config", looks, "Show the audit log's settings and where it is.", s.auditConfig)
 
-	tune[securityArguments](s, "update_security_config", "security", "newConfig", "Change the level, the lists or the sandbox."+needsApproval, nil)
-	tune[resourceLimits](s, "update_resource_limits", "security.resourceLimits", "resourceLimits", "Change the limits on each command."+needsApproval, nil)
-	tune[mcpLogOptions](s, "update_mcp_logging", "logging.mcpLogging", "mcpLogging", "Change which log messages the client gets.", nil)
-	tune[alertArguments](s, "update_audit_logging", "logging.audit", "audit", "Change how long records and alerts are kept, and how alerts are raised."+needsApproval, nil)
-	tune[auditArguments](s, "update_audit_config", "logging.audit", "updatedConfig", "Change what the audit log records and for how long."+needsApproval,
-		object{"currentLogFile": audit.CurrentFile(s.engine.AuditDir()), "note": "To move the log, restart the server with " + prefix + "LOG_DIR or " + prefix + "AUDIT_LOG set."})
-	tune[sessionLimits](s, "update_session_limits", "sessions", "sessions", "Change the limits on sessions.", nil)
-	tune[viewerOptions](s, "update_terminal_viewer", "terminalViewer", "terminalViewer", "Change the viewer's settings. Another token, or a host that is not loopback, needs a person's approval.", nil)
-	tune[output](s, "update_output_formatting", "output", "output", "Change how output is cleaned, cut and parsed.", nil)
-	tune[display](s, "update_display_options", "display", "display", "Change which parts a result has.", nil)
-	tune[continuity](s, "update_context_config", "context", "context", "Change what lasts between commands and between servers.", nil)
-	tune[lifecycle](s, "update_lifecycle_config", "lifecycle", "lifecycle", "Change when and how the server ends.", nil)
+	add(s, "update_security_config", destroys, "Change the level, the lists or the sandbox."+needsApproval,
+		tune[securityArguments](s, "security", "newConfig"))
+	add(s, "update_resource_limits", destroys, "Change the limits on each command."+needsApproval, s.updateLimits)
+	add(s, "update_mcp_logging", adjusts, "Change which log messages the client gets.",
+		tune[mcpLogOptions](s, "logging.mcpLogging", "mcpLogging"))
+	add(s, "update_audit_logging", destroys, "Change how long records and alerts are kept, and how alerts are raised."+needsApproval,
+		tune[alertArguments](s, "logging.audit", "audit"))
+	add(s, "update_audit_config", destroys, "Change what the audit log records and for how long."+needsApproval, s.updateAudit)
+	add(s, "update_session_limits", adjusts, "Change the limits on sessions.", tune[sessionLimits](s, "sessions", "sessions"))
+	add(s, "update_terminal_viewer", adjusts, "Change the viewer's settings. Another token, or a host that is not loopback, needs a person's approval.",
+		tune[viewerOptions](s, "terminalViewer", "terminalViewer"))
+	add(s, "update_output_formatting", adjusts, "Change how output is cleaned, cut and parsed.", tune[output](s, "output", "output"))
+	add(s, "update_display_options", adjusts, "Change which parts a result has.", tune[display](s, "display", "display"))
+	add(s, "update_context_config", adjusts, "Change what lasts between commands and between servers.", tune[continuity](s, "context", "context"))
+	add(s, "update_lifecycle_config", adjusts, "Change when and how the server ends.", tune[lifecycle](s, "lifecycle", "lifecycle"))
 }
 
 // In these, the tag `to` is the setting's own key, where the argument has another name.
@@ -63,24 +67,77 @@ type (
 	auditArguments struct {
 		LogLevel     string `json:"logLevel" enum:"debug,info,warn,error"`
 		Retention    int64  `json:"retention" doc:"Days for which records are kept."`
-		LogFile      string `json:"logFile"`
+		LogFile      string `json:"logFile" doc:"Needs a restart, as logDirectory does."`
 		LogDirectory string `json:"logDirectory"`
 	}
 )
 
-// tune adds a tool whose arguments are settings under a path. Its result has their new values under key, and extra.
-func tune[Arguments any](s *server, name, path, key, description string, extra object) {
-	keys := strings.Split(path, ".")
-	add(s, name, acts, description, func(ctx context.Context, call *mcp.Call, arguments Arguments) (any, error) {
-		given, values := pick(treeOf(arguments), call.Arguments()), object{}
-		for _, field := range reflect.VisibleFields(reflect.TypeFor[Arguments]()) {
-			if value, ok := given[field.Tag.Get("json")]; ok {
-				put(values, strings.Split(cmp.Or(field.Tag.Get("to"), field.Tag.Get("json")), "."), value)
-			}
+// tune returns the handler of a tool whose arguments are the settings under a path.
+func tune[Arguments any](s *server, path, key string) func(context.Context, *mcp.Call, Arguments) (any, error) {
+	return func(ctx context.Context, call *mcp.Call, arguments Arguments) (any, error) {
+		return s.tuneSection(ctx, call, path, key, givenSettings(call, arguments))
+	}
+}
+
+// givenSettings returns those arguments that were sent, under the keys of their settings.
+func givenSettings[Arguments any](call *mcp.Call, arguments Arguments) object {
+	given := pick(treeOf(arguments), call.Arguments())
+	values := object{}
+	for _, field := range reflect.VisibleFields(reflect.TypeFor[Arguments]()) {
+		if value, ok := given[field.Tag.Get("json")]; ok {
+			put(values, strings.Split(cmp.Or(field.Tag.Get("to"), field.Tag.Get("json")), "."), value)
 		}
-		next, err := s.change(ctx, call, func(*settings) object { return nest(keys, values) })
-		return done("The settings were updated.", object{key: at(treeOf(next), keys...)}, extra), err
-	})
+	}
+	return values
+}
+
+// tuneSection changes the settings under a path. Its result has their new values under key.
+func (s *server) tuneSection(ctx context.Context, call *mcp.Call, path, key string, values object) (object, error) {
+	keys := strings.Split(path, ".")
+	next, err := s.change(ctx, call, func(*settings) object { return nest(keys, values) })
+	if err != nil {
+		return unchanged(err)
+	}
+	return done("The settings were updated.", object{key: at(treeOf(next), keys...)}), nil
+}
+
+// unchanged makes a result of a change that would have had no effect, and passes any other error on.
+func unchanged(err error) (object, error) {
+	if _, ok := errors.AsType[*notApplied](err); ok {
+		return object{"success": false, "message": err.Error(), "timestamp": compat.Time(time.Now())}, nil
+	}
+	return nil, err
+}
+
+const howToMoveTheLog = "a running server cannot move its audit log; restart it with " + prefix + "LOG_DIR or " + prefix + "AUDIT_LOG set"
+
+// updateAudit applies what it can. The log's place is the operator's to choose, so a new one is named as not applied.
+func (s *server) updateAudit(ctx context.Context, call *mcp.Call, a auditArguments) (any, error) {
+	values := givenSettings(call, a)
+	current := treeOf(s.settings().Logging.Audit)
+	var ignored []string
+	for _, key := range []string{"logDirectory", "logFile"} {
+		if value, given := values[key]; given && value != current[key] {
+			ignored = append(ignored, key)
+		}
+		delete(values, key)
+	}
+	var result object
+	var err error
+	if len(values) == 0 && len(ignored) > 0 {
+		result, err = unchanged(&notApplied{howToMoveTheLog})
+	} else {
+		result, err = s.tuneSection(ctx, call, "logging.audit", "updatedConfig", values)
+	}
+	if err != nil {
+		return nil, err
+	}
+	result["currentLogFile"] = audit.CurrentFile(s.engine.AuditDir())
+	result["note"] = howToMoveTheLog
+	if len(ignored) > 0 {
+		result["notApplied"] = ignored
+	}
+	return result, nil
 }
 
 func put(into object, path []string, value any) {

@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"bulkhead/internal/approval"
+	"bulkhead/internal/audit"
 	"bulkhead/internal/engine"
 	"bulkhead/internal/logging"
 	"bulkhead/internal/mcp"
@@ -67,7 +68,7 @@ func (s *server) guarded(ctx context.Context, call *mcp.Call, request engine.Req
 	d.field("Reason", c.question.Reason)
 	d.field("Confirmation ID", d.code(c.id))
 	d.field("Expires", compat.Time(c.question.Expires))
-	d.paragraph("Nothing ran. To run it, call confirm_command with this id.")
+	d.paragraph("Command requires confirmation, so nothing ran. To run it, call confirm_command with this id.")
 	return d.String(), true, nil
 }
 
@@ -114,7 +115,7 @@ func (s *server) addConfirmationTools() {
 		}
 		return object{"pendingConfirmations": list, "count": len(list)}, nil
 	})
-	add(s, "confirm_command", acts, "Run a command that was held for confirmation. An id works once, within five minutes.", s.confirm)
+	add(s, "confirm_command", runs, "Run a command that was held for confirmation. An id works once, within five minutes.", s.confirm)
 }
 
 func (s *server) confirm(ctx context.Context, call *mcp.Call, a struct {
@@ -122,10 +123,10 @@ func (s *server) confirm(ctx context.Context, call *mcp.Call, a struct {
 }) (any, error) {
 	c := s.takeConfirmation(a.ID)
 	if c == nil {
-		return object{"success": false, "message": "The confirmation was not found, has been used or has expired. Send the command again.", "confirmationId": a.ID}, nil
+		return object{"success": false, "message": "Confirmation not found or expired. An id works once; send the command again.", "confirmationId": a.ID}, nil
 	}
 	text, heldAgain, err := s.guarded(ctx, call, c.request, c.question.Ref, c.act)
-	message := "The client confirmed the command."
+	message := "Confirmed: " + audit.Clip(c.request.Text(), 1000)
 	if heldAgain {
 		message = "The policy has changed since the command was held, so it needs a new confirmation."
 	}

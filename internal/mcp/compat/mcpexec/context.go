@@ -22,8 +22,8 @@ import (
 func (s *server) addContextTools() {
 	add(s, "get_context", looks, "Show the directory, the exported variables, and how much has happened.", s.getContext)
 	add(s, "get_history", looks, "List past commands, oldest first.", s.getHistory)
-	add(s, "set_working_directory", acts, "Move to a directory for the commands that follow.", s.setDirectory)
-	add(s, "clear_history", acts, "Start history afresh. The audit log keeps everything.", s.clearHistory)
+	add(s, "set_working_directory", adjusts, "Move to a directory for the commands that follow.", s.setDirectory)
+	add(s, "clear_history", destroys, "Start history afresh. The audit log keeps everything.", s.clearHistory)
 	add(s, "get_filesystem_changes", looks, "List what changed in the workspace while this server's commands ran.", s.getChanges)
 	add(s, "get_intent_summary", looks, "Count the commands in history by what they were for.", s.intentSummary)
 	add(s, "suggest_next_commands", looks, "Suggest what often follows a command.", func(_ context.Context, _ *mcp.Call, a struct {

@@ -146,7 +146,7 @@ func fitLimits(p *policy.Policy, was, want resourceLimits) {
 		p.Limits.FileSize = policy.Size(want.MaxFileSize * megabyte)
 	}
 	if want.MaxProcesses != was.MaxProcesses {
-		p.Limits.Pids = want.MaxProcesses
+		p.Limits.Pids = tasksFor(want.MaxProcesses)
 	}
 	if tighter(before.Memory, p.Limits.Memory) != before.Memory {
 		p.Need(policy.Memory)

@@ -20,9 +20,9 @@ import (
 // The log and the alerts cover all of a user's workspaces. A model is shown only its own.
 func (s *server) addAuditTools() {
 	add(s, "generate_audit_report", looks, "Sum up this workspace's audit log for a period.", s.report)
-	add(s, "export_logs", looks, "Export this workspace's commands from the audit log.", s.export)
+	add(s, "export_logs", looks, "Export this workspace's commands, and the input sent to them, from the audit log.", s.export)
 	add(s, "get_alerts", looks, "List this workspace's alerts, newest first.", s.listAlerts)
-	add(s, "acknowledge_alert", acts, "Mark an alert as seen.", s.acknowledge)
+	add(s, "acknowledge_alert", adjusts, "Mark an alert as seen.", s.acknowledge)
 }
 
 func (s *server) period(start, end string) (f audit.Filter, err error) {
@@ -62,6 +62,11 @@ func (s *server) report(_ context.Context, _ *mcp.Call, a struct {
 	report := object{"timeRange": timeRange, "totalCommands": t.Commands, "successfulCommands": t.Succeeded, "failedCommands": t.Failed + t.Refused,
 		"securityViolations": t.Refused, "topCommands": counts("command", t.TopCommands), "riskDistribution": t.Risk}
 	if a.Type == "compliance" {
+		// The totals cover the whole log. Only the lists of entries are held in memory.
+		most := s.settings().Logging.Audit.MaxInMemory
+		t.EventsOmitted += max(0, len(t.Refusals)-most) + max(0, len(t.PrivilegedOperations)-most)
+		t.Refusals = latest(t.Refusals, most)
+		t.PrivilegedOperations = latest(t.PrivilegedOperations, most)
 		report = object{"timeRange": timeRange, "userActivity": counts("user", t.Users), "sessionActivity": counts("session", t.Sessions),
 			"summary": object{"totalCommands": t.Commands, "privilegedCommands": t.Privileged, "fileModifications": t.FileModifications,
 				"networkOperations": t.NetworkOperations, "securityViolations": t.Refused},
@@ -103,7 +108,7 @@ func (s *server) export(_ context.Context, _ *mcp.Call, a struct {
 	if err != nil {
 		return nil, err
 	}
-	filter.Session, filter.Kinds = a.Session, []audit.Kind{audit.KindExit, audit.KindRefusal}
+	filter.Session, filter.Kinds = a.Session, []audit.Kind{audit.KindExit, audit.KindRefusal, audit.KindInput}
 	layout := audit.Layout{Entry: entryOf, Row: rowOf, Element: "log", Open: "<auditLogs>\n<exportDate>" + compat.Time(time.Now()) + "</exportDate>\n<logs>",
 		Close: func(count int) string {
 			return fmt.Sprintf("</logs>\n<totalEntries>%d</totalEntries>\n</auditLogs>", count)
@@ -121,7 +126,40 @@ func outcomeOf(r *audit.Record) (exitCode int, commandType string) {
 	return *r.ExitCode, cmp.Or(r.Category, "general")
 }
 
+// inputType is the commandType of what was sent to a session, which has no outcome of its own.
+const inputType = "session-input"
+
+// inputOf shows what was sent. The keys of a person who took the terminal over are not the model's to read.
+func inputOf(r *audit.Record) string {
+	switch {
+	case r.Signal != "":
+		return "[" + r.Signal + "]"
+	case r.Details["person"] == true:
+		return "[typed by a person]"
+	case r.Hidden:
+		return "[typed with echo off]"
+	}
+	return strings.TrimRight(r.Input, "\r\n")
+}
+
+func inputEntryOf(r *audit.Record) object {
+	return object{
+		"id": fmt.Sprintf("%s-%d", r.JobID, r.Seq), "timestamp": compat.Time(r.Time), "sessionId": r.Session, "userId": r.User,
+		"command":       inputOf(r),
+		"context":       object{"sessionId": r.JobID},
+		"securityCheck": object{"allowed": true},
+		"result": object{
+			"stdout": "", "stderr": "", "exitCode": nil,
+			"metadata": object{"executionTime": 0, "commandType": inputType},
+			"summary":  object{"success": true, "mainResult": "It was sent to the session."},
+		},
+	}
+}
+
 func entryOf(r *audit.Record) any {
+	if r.Kind == audit.KindInput {
+		return inputEntryOf(r)
+	}
 	exitCode, commandType := outcomeOf(r)
 	check := object{"allowed": r.Kind != audit.KindRefusal, "riskLevel": r.Risk}
 	summary := summarize(r.Stdout, r.Stderr, r.Succeeded(), true)
@@ -135,11 +173,22 @@ func entryOf(r *audit.Record) any {
 }
 
 func rowOf(r *audit.Record) []audit.Cell {
-	exitCode, commandType := outcomeOf(r)
-	return []audit.Cell{{Name: "timestamp", Text: compat.Time(r.Time)}, {Name: "sessionId", Text: r.Session}, {Name: "userId", Text: r.User},
-		{Name: "command", Text: r.Command}, {Name: "exitCode", Text: strconv.Itoa(exitCode)}, {Name: "riskLevel", Text: r.Risk},
-		{Name: "success", Text: strconv.FormatBool(r.Succeeded())}, {Name: "executionTime", Text: strconv.FormatInt(r.DurationMS, 10)},
-		{Name: "commandType", Text: commandType}}
+	code, commandType := outcomeOf(r)
+	command, exitCode, success := r.Command, strconv.Itoa(code), r.Succeeded()
+	if r.Kind == audit.KindInput {
+		command, exitCode, success, commandType = inputOf(r), "", true, inputType
+	}
+	return []audit.Cell{
+		{Name: "timestamp", Text: compat.Time(r.Time)},
+		{Name: "sessionId", Text: r.Session},
+		{Name: "userId", Text: r.User},
+		{Name: "command", Text: command},
+		{Name: "exitCode", Text: exitCode},
+		{Name: "riskLevel", Text: r.Risk},
+		{Name: "success", Text: strconv.FormatBool(success)},
+		{Name: "executionTime", Text: strconv.FormatInt(r.DurationMS, 10)},
+		{Name: "commandType", Text: commandType},
+	}
 }
 
 func (s *server) alerts(filter alerts.Filter) ([]alerts.Alert, error) {

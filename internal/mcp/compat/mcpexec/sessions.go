@@ -37,14 +37,14 @@ type session struct {
 }
 
 func (s *server) addSessionTools() {
-	add(s, "start_interactive_session", acts, "Start a program that takes input over pipes, by default a shell.", s.startPipes)
-	add(s, "start_terminal_session", acts, "Start a shell in a terminal, which a person can watch in a browser, and type a command into it.", s.startTerminal)
-	add(s, "send_to_session", acts, `Send input to a session. "\u0003" interrupts it, and "\u0004" ends its input. What a shell will run is checked as any command is.`, s.send)
-	add(s, "read_session_output", acts, "Read without waiting: what a pipe session has written since the last read, or a terminal's last lines.", s.read)
+	add(s, "start_interactive_session", runs, "Start a program that takes input over pipes, by default a shell.", s.startPipes)
+	add(s, "start_terminal_session", runs, "Start a shell in a terminal, which a person can watch in a browser, and type a command into it.", s.startTerminal)
+	add(s, "send_to_session", runs, `Send input to a session. "\u0003" interrupts it, and "\u0004" ends its input. What a shell will run is checked as any command is.`, s.send)
+	add(s, "read_session_output", adjusts, "Read without waiting: what a pipe session has written since the last read, or a terminal's last lines.", s.read)
 	add(s, "list_sessions", looks, "List the sessions.", s.listSessions)
 	add(s, "get_session_status", looks, "Describe one session, with its exit code once it has ended.", s.sessionStatus)
-	add(s, "kill_session", acts, "End a session and every process that it started.", s.kill)
-	add(s, "terminate_terminal_session", acts, "End a terminal session and every process that it started.", s.terminate)
+	add(s, "kill_session", destroys, "End a session and every process that it started.", s.kill)
+	add(s, "terminate_terminal_session", destroys, "End a terminal session and every process that it started.", s.terminate)
 }
 
 func userShell() string { return cmp.Or(os.Getenv("SHELL"), "/bin/bash") }

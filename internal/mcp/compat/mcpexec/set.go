@@ -61,8 +61,9 @@ func (set *Set) Register(ctx context.Context, m *mcp.Server) error {
 	s.pipes.MaxEnded, s.terminals.MaxEnded = keptSessions, keptSessions
 	s.apply(new(settings), &s.startup)
 	s.resume()
+	s.enterAllowedDirectory()
 
-	add(s, "execute_command", acts, "Run a shell command in the sandbox and wait for it. cd and export last to the next call. Long output is cut in the middle.", s.execute)
+	add(s, "execute_command", runs, "Run a shell command in the sandbox and wait for it. cd and export last to the next call. Long output is cut in the middle.", s.execute)
 	s.addSessionTools()
 	s.addContextTools()
 	s.addConfirmationTools()
@@ -76,12 +77,9 @@ func (set *Set) Register(ctx context.Context, m *mcp.Server) error {
 	return nil
 }
 
-// Whether a tool changes anything.
-const acts, looks = false, true
-
 // add adds a tool. Its handler returns text, or else a value to show as JSON.
-func add[Arguments any](s *server, name string, readOnly bool, description string, handle func(context.Context, *mcp.Call, Arguments) (any, error)) {
-	tool := mcp.Tool{Name: name, Description: description, Annotations: protocol.ToolAnnotation{ReadOnlyHint: &readOnly}, Lenient: true,
+func add[Arguments any](s *server, name string, does effect, description string, handle func(context.Context, *mcp.Call, Arguments) (any, error)) {
+	tool := mcp.Tool{Name: name, Description: description, Annotations: annotationsOf(name, does), Lenient: true,
 		Fail: func(err error) (*mcp.Result, error) {
 			return protocol.NewToolResultError("Error: " + explain(err)), nil
 		}}
@@ -104,12 +102,19 @@ func indented(value any) string { return compat.JSON(value, "  ") }
 
 // explain words an error, with its fix if it has one.
 func explain(err error) string {
-	if refusal := engine.AsRefusal(err); errors.Is(err, refusal) && refusal.Fix != "" {
-		return refusal.Message + "; " + refusal.Fix
-	} else if errors.Is(err, refusal) {
+	refusal := engine.AsRefusal(err)
+	if !errors.Is(err, refusal) {
+		return err.Error()
+	}
+	fix := compat.Reworded(refusal, map[string]string{
+		"stdin_closed":       "start a new session",
+		"line_too_long":      "send shorter lines, or use start_interactive_session",
+		"evaluator_question": "check what it asks, then send the command again with the answer as its aiContext",
+	}).Fix
+	if fix == "" {
 		return refusal.Message
 	}
-	return err.Error()
+	return refusal.Message + "; " + fix
 }
 
 func log(level slog.Level, logger, message string, attributes ...any) {

@@ -41,7 +41,7 @@ type security struct {
 type resourceLimits struct {
 	MaxMemoryUsage int64 `json:"maxMemoryUsage" env:"MAX_MEMORY" min:"0" max:"1073741824" doc:"MB for a command and all that it starts; 0 for no limit."`
 	MaxFileSize    int64 `json:"maxFileSize" env:"MAX_FILE_SIZE" min:"0" max:"1073741824" doc:"MB for any file that a command writes; 0 for no limit."`
-	MaxProcesses   int64 `json:"maxProcesses" env:"MAX_PROCESSES" min:"0" max:"4194304" doc:"Processes and threads for a command; 0 for no limit."`
+	MaxProcesses   int64 `json:"maxProcesses" env:"MAX_PROCESSES" min:"0" max:"4194304" doc:"Processes and threads for a command; 0 for no limit. The default, 10, allows 640."`
 }
 
 type sandboxing struct {
@@ -62,7 +62,7 @@ type auditSettings struct {
 	LogDirectory string `json:"logDirectory" env:"LOG_DIR"`
 	LogFile      string `json:"logFile" env:"AUDIT_LOG"`
 	MaxOutput    int    `json:"maxOutputBytes" env:"AUDIT_MAX_OUTPUT_BYTES" min:"0" max:"262144"`
-	// Any bound holds, since every record goes straight to disk.
+	// MaxInMemory bounds the entries that a report lists, which are all that is ever held of the log.
 	MaxInMemory    int        `json:"maxInMemoryEntries" env:"AUDIT_MAX_IN_MEMORY_ENTRIES" min:"0"`
 	RedactPatterns []string   `json:"redactPatterns" env:"AUDIT_REDACT_PATTERNS" max:"1000"`
 	Monitoring     monitoring `json:"monitoring"`

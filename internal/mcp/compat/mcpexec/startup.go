@@ -56,14 +56,13 @@ func (set *Set) Configure(c *engine.Config) error {
 	return nil
 }
 
-// threadsEach turns the default number of processes into a limit that the kernel can hold, which counts threads too.
-// Ten of those would stop Node from starting.
-const threadsEach = 64
-
 // configurePolicy adds the variables to the operator's profile and flags, whose restrictions all stay.
 func configurePolicy(c *engine.Config, operator security, s *security) (err error) {
 	cwd, _ := os.Getwd() // without one there is no workspace either, and the engine says so
 	for i, dir := range s.AllowedDirectories {
+		if dir == "cwd" && !isDirectory(dir) { // the original's README writes the default as "cwd,/tmp"
+			dir = cwd
+		}
 		s.AllowedDirectories[i] = mounts.RealPath(c.Dirs.Path(dir, cwd))
 	}
 	root, err := workspace.Find(c.Policy.Workspace, c.Policy.Unconfined, c.Dirs)
@@ -83,23 +82,20 @@ func configurePolicy(c *engine.Config, operator security, s *security) (err erro
 		box.FileSystemAccess = "read-only"
 	}
 
-	// A default applies only where nobody has set that limit, and is not required.
-	limit := func(name string, value, operators *int64, apply func(int64)) {
-		if variable(name) != "" {
-			*value = tighter(*value, *operators)
-		} else if *operators != 0 {
-			*value = *operators
-		} else {
-			*operators = *value
-			apply(*value)
-		}
-	}
-	want, was, limits := &s.ResourceLimits, &operator.ResourceLimits, &c.Policy.Limits
-	limit("MAX_MEMORY", &want.MaxMemoryUsage, &was.MaxMemoryUsage, func(n int64) { limits.Memory = policy.Size(n * megabyte) })
-	limit("MAX_FILE_SIZE", &want.MaxFileSize, &was.MaxFileSize, func(n int64) { limits.FileSize = policy.Size(n * megabyte) })
-	limit("MAX_PROCESSES", &want.MaxProcesses, &was.MaxProcesses, func(n int64) { limits.Pids = n * threadsEach })
+	startingLimits(&c.Policy.Limits, &s.ResourceLimits, operator.ResourceLimits)
+	operator.ResourceLimits = s.ResourceLimits // which leaves fitPolicy none to require
 	c.Policy, err = fitPolicy(c.Policy, root, operator, *s)
 	return err
+}
+
+// enterAllowedDirectory moves the shell to an allowed directory if it is in none, where every command would be refused.
+func (s *server) enterAllowedDirectory() {
+	allowed := s.startup.Security.AllowedDirectories
+	current, _ := s.engine.SessionState()
+	first := slices.IndexFunc(allowed, isDirectory)
+	if first >= 0 && !policy.BeneathAny(current, allowed) && !policy.BeneathAny(s.engine.Workspace(), allowed) {
+		s.engine.Chdir(allowed[first])
+	}
 }
 
 func configureAudit(c *engine.Config, operator auditSettings, s *auditSettings) {

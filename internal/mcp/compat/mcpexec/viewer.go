@@ -37,7 +37,7 @@ type openViewer struct {
 func isLoopback(host string) bool { return host == "localhost" || net.ParseIP(host).IsLoopback() }
 
 func (s *server) addViewer() error {
-	add(s, "toggle_terminal_viewer", acts, "Start or stop the viewer, where a person can watch terminal sessions in a browser.", s.toggleViewer)
+	add(s, "toggle_terminal_viewer", adjusts, "Start or stop the viewer, where a person can watch terminal sessions in a browser.", s.toggleViewer)
 	add(s, "get_terminal_viewer_status", looks, "Describe the viewer and the sessions that it shows.", func(context.Context, *mcp.Call, none) (any, error) {
 		return s.viewerStatus(), nil
 	})

@@ -74,15 +74,34 @@ func mode(pty bool) *string {
 	return new("pipes")
 }
 
-// result drains the session's output.
-func (s *session) result(receipt backends.Receipt) result {
+// take returns the newest of a stream's unread output, and how many bytes before that were passed over. While the job
+// runs, half a character stays for the next result.
+func (t *Set) take(receipt backends.Receipt, stream string, offset *int64) (output string, dropped int64, err error) {
+	chunk, err := t.engine.OutputTail(receipt.ID, stream, *offset, t.outputBytes)
+	if err != nil {
+		return "", 0, err
+	}
+	data := chunk.Data
+	if receipt.Outcome.Status == jobs.Running {
+		data = data[:jobs.WholeRunes(data)]
+	}
+	dropped = chunk.Offset - *offset
+	*offset = chunk.Offset + int64(len(data))
+	return string(data), dropped, nil
+}
+
+// resultOf drains the session's output.
+func (t *Set) resultOf(s *session, receipt backends.Receipt) result {
 	o := receipt.Outcome
 	ended := o.Status != jobs.Running
 	r := result{Mode: mode(s.job.Terminal()), Status: o.Status, Remarks: compat.RemarksOf(receipt),
 		DurationMS: cmp.Or(receipt.Ended, time.Now()).Sub(receipt.Started).Milliseconds()}
 	r.Notices, s.told = r.Notices[min(s.told, len(r.Notices)):], len(r.Notices)
-	stdout, droppedOut := s.stdout.Take(ended)
-	stderr, droppedErr := s.stderr.Take(ended)
+	stdout, droppedOut, lostOut := t.take(receipt, engine.Stdout, &s.offsets[0])
+	stderr, droppedErr, lostErr := t.take(receipt, engine.Stderr, &s.offsets[1])
+	if lost := cmp.Or(lostOut, lostErr); lost != nil {
+		r.Notices = append(slices.Clip(r.Notices), "the output could not be read: "+lost.Error())
+	}
 	if r.Truncated = droppedOut+droppedErr > 0; s.job.Terminal() {
 		r.Output, r.Dropped.Output = &stdout, droppedOut
 	} else {
@@ -172,6 +191,12 @@ func failIn(pty bool, err error) (*mcp.Result, error) {
 	_, bad := errors.AsType[*mcp.BadArgument](err)
 	if _, suspended := errors.AsType[*engine.Suspended](err); bad || suspended {
 		return nil, err
+	}
+	if refusal, ok := errors.AsType[*backends.Refusal](err); ok {
+		err = compat.Reworded(refusal, map[string]string{
+			"stdin_closed":       "run the command again with close_stdin set to false, or with pty",
+			"evaluator_question": "check what it asks, then send the command again with the answer in a shell comment",
+		})
 	}
 	return result{Mode: mode(pty), Status: "error", Error: new(err.Error())}.wrap(), nil
 }

@@ -11,6 +11,7 @@ import (
 	"strings"
 	"sync"
 	"time"
+	"unicode/utf8"
 
 	"github.com/google/uuid"
 	protocol "github.com/mark3labs/mcp-go/mcp"
@@ -18,9 +19,11 @@ import (
 
 	"bulkhead/internal/engine"
 	"bulkhead/internal/jobs"
+	"bulkhead/internal/jobs/store"
 	"bulkhead/internal/mcp"
 	"bulkhead/internal/mcp/compat"
 	"bulkhead/internal/tomlfile"
+	"bulkhead/policy"
 )
 
 // Set is the set of tools.
@@ -34,13 +37,13 @@ type Set struct {
 
 // session is a command that a later call may come back to.
 type session struct {
-	job            *jobs.Job
-	stdout, stderr jobs.Tail
+	job *jobs.Job
 
-	mu     sync.Mutex // held for the whole of a call
-	expiry *time.Timer
-	asked  string // the signal that a call last sent
-	told   int    // how many notices a result has carried
+	mu      sync.Mutex // held for the whole of a call
+	offsets [2]int64   // how far stdout and stderr have been read
+	expiry  *time.Timer
+	asked   string // the signal that a call last sent
+	told    int    // how many notices a result has carried
 }
 
 // Configure implements mcp.Set.
@@ -52,6 +55,10 @@ func (t *Set) Configure(c *engine.Config) error {
 	t.sessions.MaxRunning, t.sessions.MaxEnded = env.Int("SHELL_COMMANDS_MAX_CONCURRENT_PROCESSES", 8, 1, 64), 256
 	if t.idle > engine.DefaultIdle {
 		c.Settings.Jobs.IdleTimeout = cmp.Or(c.Settings.Jobs.IdleTimeout, &tomlfile.Duration{Duration: t.idle})
+	}
+	// Unread output is read back from what is retained, of which half is the stream's end.
+	if needed := int64(2 * t.outputBytes); c.Settings.Jobs.OutputPerJob.Bytes == 0 && needed > store.DefaultQuota().JobBytes {
+		c.Settings.Jobs.OutputPerJob.Bytes = policy.Size(needed)
 	}
 	return env.Err
 }
@@ -71,7 +78,7 @@ func (t *Set) Identity() mcp.Identity {
 func (t *Set) Register(_ context.Context, s *mcp.Server) error {
 	t.engine = s.Engine
 	tool := func(name, description string) mcp.Tool {
-		return mcp.Tool{Name: name, Description: description, OutputSchema: outputSchema(), Lenient: true, Fail: fail,
+		return mcp.Tool{Name: name, Description: description, OutputSchema: outputSchema(), Lenient: true, StatesSuccess: true, Fail: fail,
 			Annotations: protocol.ToolAnnotation{ReadOnlyHint: new(false), DestructiveHint: new(true), IdempotentHint: new(false), OpenWorldHint: new(true)}}
 	}
 	mcp.Add(s, tool("exec_command", "Run a shell command, with pipes or in a terminal. Returns at its exit, or after yield_time_ms with a session_id."), t.exec)
@@ -122,10 +129,11 @@ func (t *Set) exec(ctx context.Context, call *mcp.Call, a execArguments) (*mcp.R
 	if err != nil {
 		return failIn(a.Pty, err)
 	}
-	s := &session{stdout: jobs.Tail{Limit: t.outputBytes}, stderr: jobs.Tail{Limit: t.outputBytes}}
+	s := new(session)
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	request.Shell, request.Stdout, request.Stderr, request.Caller = t.shell, &s.stdout, &s.stderr, call.Caller(ctx)
+	request.Shell = t.shell
+	request.Caller = call.Caller(ctx)
 	if s.job, err = t.sessions.Add(s, func() (*jobs.Job, error) { return t.engine.Start(ctx, request) }); err != nil {
 		return failIn(a.Pty, err)
 	}
@@ -146,7 +154,7 @@ func (t *Set) report(s *session) *mcp.Result {
 	} else {
 		t.sessions.Delete(s.job.ID)
 	}
-	return compat.Stamp(s.result(receipt).wrap(), receipt)
+	return compat.Stamp(t.resultOf(s, receipt).wrap(), receipt)
 }
 
 func (t *Set) expireLater(s *session) {
@@ -190,9 +198,9 @@ func (t *Set) interact(ctx context.Context, _ *mcp.Call, a interactArguments) (*
 	if yield := milliseconds(a.YieldMS); s.job.Terminal() && a.Input != "" { // the first bytes would be only the echo
 		s.job.Wait(ctx, yield, nil)
 	} else if a.CloseStdin || a.Signal == "terminate" || a.Signal == "kill" {
-		s.job.Await(ctx, yield, func() bool { return a.CloseStdin && s.unread() })
+		s.job.Await(ctx, yield, func() bool { return a.CloseStdin && t.hasUnread(s) })
 	} else {
-		s.job.Await(ctx, yield, s.unread)
+		s.job.Await(ctx, yield, func() bool { return t.hasUnread(s) })
 	}
 	if ctx.Err() != nil { // nobody would see the output, so it stays unread
 		t.expireLater(s)
@@ -201,7 +209,16 @@ func (t *Set) interact(ctx context.Context, _ *mcp.Call, a interactArguments) (*
 	return t.report(s), nil
 }
 
-func (s *session) unread() bool { return s.stdout.Unread() || s.stderr.Unread() }
+// hasUnread reports whether the next result would have output. Half a character does not count.
+func (t *Set) hasUnread(s *session) bool {
+	for i, stream := range []string{engine.Stdout, engine.Stderr} {
+		chunk, err := t.engine.OutputTail(s.job.ID, stream, s.offsets[i], 2*utf8.UTFMax)
+		if err == nil && jobs.WholeRunes(chunk.Data) > 0 {
+			return true
+		}
+	}
+	return false
+}
 
 func (t *Set) act(ctx context.Context, s *session, a interactArguments) error {
 	switch {

@@ -43,12 +43,12 @@ type statusError struct {
 	error
 }
 
-func statusFor(err error) int {
+func (t *Set) statusFor(err error) int {
 	if s, ok := errors.AsType[statusError](err); ok {
 		return s.status
 	} else if _, bad := errors.AsType[*mcp.BadArgument](err); bad {
 		return http.StatusBadRequest
-	} else if faultOf(err).Code == "RESOURCE_001" {
+	} else if t.faultOf(err).Code == "RESOURCE_001" {
 		return http.StatusNotFound
 	}
 	return http.StatusInternalServerError
@@ -62,7 +62,7 @@ func (t *Set) route(v *viewer.Viewer, mux *http.ServeMux) {
 				w.Header().Set("Allow", method)
 				refuse(w, r, http.StatusMethodNotAllowed, "use "+method)
 			} else if body, err := answer(w, r); err != nil {
-				refuse(w, r, statusFor(err), err.Error())
+				refuse(w, r, t.statusFor(err), err.Error())
 			} else if body != nil {
 				web.JSON(w, http.StatusOK, body)
 			}

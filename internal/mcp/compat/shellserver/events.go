@@ -7,7 +7,6 @@ import (
 	"net/http"
 	"time"
 
-	"bulkhead/internal/jobs"
 	"bulkhead/internal/mcp"
 	"bulkhead/internal/mcp/compat"
 )
@@ -34,12 +33,12 @@ func (t *Set) terminalPage(_ context.Context, _ *mcp.Call, a pageArguments) (any
 	if err != nil {
 		return nil, err
 	}
-	return t.pageBody(term, term.lines.Page(a.Start, a.Count), a), nil
+	return t.pageBody(term, term.lines.peek(a.Start, a.Count), a), nil
 }
 
-func (t *Set) pageBody(term *terminal, page jobs.Page, a pageArguments) object {
+func (t *Set) pageBody(term *terminal, page page, a pageArguments) object {
 	body := pageInfo(page)
-	if body["terminal_id"], body["output"] = term.id, page.Text(a.Raw); a.Foreground {
+	if body["terminal_id"], body["output"] = term.id, page.text(a.Raw); a.Foreground {
 		body["foreground_process"] = t.info(term)["foreground_process"]
 	}
 	return body
@@ -85,12 +84,12 @@ func (t *Set) followTerminal(w http.ResponseWriter, r *http.Request) (any, error
 			changed = job.Changed()
 		}
 		ended := job == nil || job.Ended()
-		page := term.lines.Page(a.Start, a.Count)
-		if whole := page.Next - page.Start; whole > 0 || (len(page.Lines) > 0 && page.Lines[0] != partial) {
+		page := term.lines.peek(a.Start, a.Count)
+		if whole := page.next - page.start; whole > 0 || (len(page.lines) > 0 && page.lines[0] != partial) {
 			events.send("terminal_output", t.pageBody(term, page, a))
-			a.Start, partial = page.Next, append(page.Lines, "")[whole]
+			a.Start, partial = page.next, append(page.lines, "")[whole]
 		}
-		if page.More {
+		if page.more {
 			continue
 		} else if ended {
 			events.send("end", object{"reason": "closed"})

@@ -122,8 +122,13 @@ func (t *Set) request(ctx context.Context, call *mcp.Call, asked string, variabl
 	if r.Env, err = compat.Variables("environment_variables", variables); err != nil {
 		return r, err
 	}
+	codeIfOutside := "SYSTEM_001"
+	if t.mode == restrictive {
+		codeIfOutside = "SANDBOX_SETUP_FAILED"
+	}
 	var root string
-	if r.Cwd, root, err = t.directory(asked); err == nil && t.engine.Policy().MountAt != "" {
+	r.Cwd, root, err = t.directory(asked, codeIfOutside)
+	if err == nil && t.engine.Policy().MountAt != "" {
 		r.Profile, err = t.engine.Rooted(root)
 	}
 	return r, err

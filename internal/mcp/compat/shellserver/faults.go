@@ -3,6 +3,8 @@ package shellserver
 import (
 	"errors"
 	"fmt"
+	"os"
+	"slices"
 	"strings"
 	"time"
 
@@ -41,18 +43,18 @@ func notFound(kind, id string) *fault {
 }
 
 // codeOf translates one of the engine's refusals.
-func codeOf(code, message string) string {
+func (t *Set) codeOf(code string) string {
 	switch code {
 	case "unknown_job", "output_expired":
 		return "RESOURCE_001"
 	case jobs.CodeFull, "busy":
 		return "RESOURCE_005"
-	case "bad_cwd", "not_found", "not_executable", "job_ended", "wrong_program", "program_unknown", "taken_over", "input_full", "output_unavailable":
+	case "bad_cwd", "not_found", "not_executable", "job_ended", "stdin_closed", "wrong_program", "program_unknown", "taken_over", "input_full", "output_unavailable":
 		return "EXECUTION_001"
 	case rules.CodeBlocked, rules.CodeNotAllowed, rules.CodeOperator, rules.CodeOutside, rules.CodeUnparseable, rules.CodeRisk:
 		return "SECURITY_001"
 	case "no_backend":
-		if strings.Contains(message, "is not installed") {
+		if !t.hasBwrap() {
 			return "SANDBOX_UNAVAILABLE"
 		}
 		return "SANDBOX_CAPABILITY_MISSING"
@@ -64,12 +66,18 @@ func codeOf(code, message string) string {
 	return "SYSTEM_001"
 }
 
-func faultOf(err error) *fault {
+func (t *Set) faultOf(err error) *fault {
 	if f, ok := errors.AsType[*fault](err); ok {
 		return f
 	}
-	refusal := engine.AsRefusal(err)
-	f := faultf(codeOf(refusal.Code, refusal.Message), "%.4000s", refusal.Error())
+	const guardFix = "look at the terminal, then send again with the right send_to"
+	refusal := compat.Reworded(engine.AsRefusal(err), map[string]string{
+		"wrong_program":      guardFix,
+		"program_unknown":    guardFix,
+		"line_too_long":      "send shorter lines, or use shell_execute with input_data",
+		"evaluator_question": "check what it asks, then send the command with shell_execute, with the answer as its comment",
+	})
+	f := faultf(t.codeOf(refusal.Code), "%.4000s", refusal.Error())
 	f.Details = object{"reason": refusal.Code}
 	if refused, ok := errors.AsType[*engine.Refused](err); ok {
 		if f.Details["receipt_id"] = refused.Receipt.ID; refused.Receipt.Evaluation != nil {
@@ -79,14 +87,26 @@ func faultOf(err error) *fault {
 	return f
 }
 
-func fail(err error) (*mcp.Result, error) {
+func (t *Set) fail(err error) (*mcp.Result, error) {
 	if bad, ok := errors.AsType[*mcp.BadArgument](err); ok {
 		return nil, mcp.ProtocolError(protocol.INTERNAL_ERROR, "Invalid arguments: "+bad.Error(), nil)
 	}
-	f := faultOf(err)
+	f := t.faultOf(err)
 	result := mcp.Text(compat.JSON(f, "  "), f)
 	result.IsError = true
 	return result, nil
+}
+
+// hasBwrap reports whether there is a program where the original looks for bubblewrap, usable or not.
+func (t *Set) hasBwrap() bool {
+	places := []string{"/usr/bin/bwrap", "/bin/bwrap"}
+	if t.bwrapPath != "" {
+		places = []string{t.bwrapPath}
+	}
+	return slices.ContainsFunc(places, func(path string) bool {
+		_, err := os.Stat(path)
+		return err == nil
+	})
 }
 
 // unavailable refuses a feature that the security mode rules out. An empty code names no feature, only running at all.

@@ -45,6 +45,7 @@ type settings struct {
 	remote     *executor.Client // nil to run commands here
 	backoffice string           // its address, if it is on
 	token      string
+	bwrapPath  string // empty unless the user named one
 }
 
 // Profile implements mcp.ProfileSelector. A user who has turned the network off keeps the sandbox, since the host cannot do that.
@@ -118,7 +119,9 @@ func (t *Set) configureBwrap(env *compat.Settings, c *engine.Config) {
 	}
 	first := c.Backends[i]
 	if path != "" {
-		if first = first.(bwrap).WithProgram(c.Dirs.Path(path, "/")); t.mode == restrictive {
+		t.bwrapPath = c.Dirs.Path(path, "/")
+		first = first.(bwrap).WithProgram(t.bwrapPath)
+		if t.mode == restrictive {
 			c.Policy.Backend = cmp.Or(c.Policy.Backend, first.Name())
 		}
 	}

@@ -16,6 +16,7 @@ import (
 	"bulkhead/internal/mcp"
 	"bulkhead/internal/mcp/compat"
 	"bulkhead/internal/mounts"
+	"bulkhead/internal/rules"
 )
 
 // The original's fixed limits.
@@ -98,7 +99,7 @@ func add[Arguments any](t *Set, name, description string, handle func(context.Co
 	if slices.Contains(t.disabled, name) {
 		return
 	}
-	tool := mcp.Tool{Name: name, Description: description, Lenient: name != "shell_execute", Fail: fail}
+	tool := mcp.Tool{Name: name, Description: description, Lenient: name != "shell_execute", Fail: t.fail}
 	mcp.Add(t.server, tool, func(ctx context.Context, call *mcp.Call, a Arguments) (*mcp.Result, error) {
 		body, err := handle(ctx, call, a)
 		if err != nil {
@@ -122,7 +123,7 @@ func (t *Set) allowedDirs() []string {
 }
 
 // directory returns the real path of a directory that a call names, and the root that holds it.
-func (t *Set) directory(asked string) (dir, root string, err error) {
+func (t *Set) directory(asked, codeIfOutside string) (dir, root string, err error) {
 	if err := t.engine.Err(); err != nil {
 		return "", "", err
 	}
@@ -130,11 +131,9 @@ func (t *Set) directory(asked string) (dir, root string, err error) {
 	if root = (settings{roots: t.allowedDirs()}).rootOf(dir); root != "" {
 		return dir, root, nil
 	}
-	code := "SECURITY_001"
-	if t.mode == restrictive {
-		code = "SANDBOX_SETUP_FAILED"
-	}
-	return "", "", faultf(code, "Working directory not allowed: %.300s. Use one under %q, or add it to MCP_SHELL_ALLOWED_WORKDIRS", asked, t.allowedDirs())
+	f := faultf(codeIfOutside, "Working directory not allowed: %.300s. Use one under %q, or add it to MCP_SHELL_ALLOWED_WORKDIRS", asked, t.allowedDirs())
+	f.Details = object{"reason": rules.CodeOutside}
+	return "", "", f
 }
 
 type setDirArguments struct {
@@ -142,7 +141,7 @@ type setDirArguments struct {
 }
 
 func (t *Set) setDefaultDir(_ context.Context, _ *mcp.Call, a setDirArguments) (any, error) {
-	dir, _, err := t.directory(a.Dir)
+	dir, _, err := t.directory(a.Dir, "SYSTEM_001")
 	if err != nil {
 		return nil, err
 	} else if !isDir(dir) {

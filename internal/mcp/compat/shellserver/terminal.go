@@ -15,6 +15,7 @@ import (
 	"bulkhead/internal/engine"
 	"bulkhead/internal/executor"
 	"bulkhead/internal/jobs"
+	"bulkhead/internal/jobs/store"
 	"bulkhead/internal/jobs/text"
 	"bulkhead/internal/mcp"
 	"bulkhead/internal/mcp/compat"
@@ -25,6 +26,8 @@ const (
 	idleAfter = 30 * time.Minute
 	// startWithin bounds the wait for a new shell's prompt. Text typed before it would be echoed twice.
 	startWithin = 5 * time.Second
+	// straightAway is how soon after a terminal opens input is taken whatever is unread.
+	straightAway = 300 * time.Millisecond
 )
 
 type dimensions struct {
@@ -42,21 +45,43 @@ func (d *dimensions) size() jobs.Size {
 // terminal is a login shell and its lines.
 type terminal struct {
 	id, name, shell, dir string
-	lines                jobs.Lines
-	typing               sync.Mutex // held from the check for unread output until the input is sent
-	line                 string     // typed, and not yet entered
+	lines                *lines
+	// firstAnswer is the number of the line after the shell's greeting, its prompt and the echo of the first command.
+	firstAnswer int
+
+	typing sync.Mutex // held from the check for unread output until the input is sent
+	line   string     // typed, and not yet entered
+	// unheededUntil is when unread output begins to hold input back.
+	unheededUntil time.Time
 }
 
-// open starts a shell and types r.Command into it, once the rules and the evaluator have passed that.
-func (t *Set) open(ctx context.Context, r engine.Request, term *terminal, size *dimensions) (*jobs.Job, backends.Receipt, error) {
-	typed := r.Command
+// holdsInputBack reports whether there is output that the client must see before it types more. What a terminal prints
+// as it opens is not: the original returns before its shell has printed anything, so clients send input straight away.
+func (term *terminal) holdsInputBack() bool {
+	return time.Now().After(term.unheededUntil) && term.lines.unreadFrom(term.firstAnswer)
+}
+
+// open starts a shell and types keystrokes into it, once the rules and the evaluator have passed r.Command.
+func (t *Set) open(ctx context.Context, r engine.Request, term *terminal, size *dimensions, keystrokes []byte) (*jobs.Job, backends.Receipt, error) {
 	permitted, err := t.engine.Permit(ctx, r)
 	if err != nil {
 		return nil, permitted, err
 	}
-	term.id, term.name, term.dir, term.lines.Limit = r.ID, cmp.Or(term.name, "terminal-"+r.ID[:8]), r.Cwd, mostRetained
-	r.Command, r.Timeout, r.ForceConfirm, r.Terminal, r.Stdout = "", 0, false, new(size.size()), &term.lines
-	switch r.Purpose = "an interactive shell for: " + typed; term.shell {
+	term.typing.Lock()
+	defer term.typing.Unlock()
+	term.id = r.ID
+	term.name = cmp.Or(term.name, "terminal-"+r.ID[:8])
+	term.dir = r.Cwd
+	term.lines = newLines(func(offset int64, limit int) (store.Chunk, error) {
+		return t.engine.Output(term.id, engine.Stdout, offset, limit)
+	})
+	typed := r.Command
+	r.Purpose = "an interactive shell for: " + typed
+	r.Command = ""
+	r.Timeout = 0
+	r.ForceConfirm = false
+	r.Terminal = new(size.size())
+	switch term.shell {
 	case "cmd":
 		r.Argv = []string{"cmd.exe"}
 	case "powershell":
@@ -72,18 +97,20 @@ func (t *Set) open(ctx context.Context, r engine.Request, term *terminal, size *
 		<-job.Done()
 		time.AfterFunc(lingerFor, func() { t.terminals.Delete(job.ID) })
 	}()
-	if job.Wait(ctx, startWithin, nil); ctx.Err() != nil {
+	job.Wait(ctx, startWithin, nil)
+	if ctx.Err() != nil {
 		job.Abandon()
 	}
-	return job, permitted, nil
+	prompt := term.lines.peek(0, mostRetained).next
+	term.firstAnswer = prompt + 1 + strings.Count(typed, "\n")
+	err = t.engine.Send(ctx, job, jobs.Input{Data: keystrokes})
+	term.unheededUntil = time.Now().Add(straightAway)
+	return job, permitted, err
 }
 
 func (t *Set) executeInTerminal(ctx context.Context, r engine.Request, a executeArguments) (any, error) {
 	r.Labels[labelTyped] = a.Command[:jobs.WholeRunes([]byte(a.Command[:min(len(a.Command), 4<<10)]))]
-	job, permitted, err := t.open(ctx, r, &terminal{shell: cmp.Or(a.Shell, "bash")}, a.Dimensions)
-	if err == nil {
-		err = t.engine.Send(ctx, job, jobs.Input{Data: []byte(a.Command + "\r")})
-	}
+	job, permitted, err := t.open(ctx, r, &terminal{shell: cmp.Or(a.Shell, "bash")}, a.Dimensions, []byte(a.Command+"\r"))
 	if err != nil {
 		return nil, err
 	}
@@ -132,7 +159,8 @@ func (t *Set) terminal(id string) (*terminal, error) {
 }
 
 func (t *Set) operate(ctx context.Context, call *mcp.Call, a operateArguments) (any, error) {
-	if err := t.unavailable("SANDBOX_TERMINAL_UNAVAILABLE", "A terminal"); err != nil {
+	onlyReads := a.ID != "" && a.Input == nil && a.Command == "" && a.Dimensions == nil
+	if err := t.unavailable("SANDBOX_TERMINAL_UNAVAILABLE", "A terminal"); err != nil && !onlyReads {
 		return nil, err
 	}
 	term, rejected, err := t.send(ctx, call, a)
@@ -141,9 +169,9 @@ func (t *Set) operate(ctx context.Context, call *mcp.Call, a operateArguments) (
 	}
 	result := object{"terminal_id": term.id, "success": !rejected}
 	if rejected {
-		page := term.lines.Read(1000)
+		page := term.lines.read(1000)
 		result["input_rejected"], result["reason"] = true, "There was unread output, so nothing was sent. Look at it and send again, or use force_input."
-		result["unread_output"], result["unread_output_info"] = page.Text(a.Raw), pageInfo(page)
+		result["unread_output"], result["unread_output_info"] = page.text(a.Raw), pageInfo(page)
 		a.DelayMS = 0
 	}
 	if a.GetOutput {
@@ -152,8 +180,8 @@ func (t *Set) operate(ctx context.Context, call *mcp.Call, a operateArguments) (
 		case <-ctx.Done():
 			return nil, ctx.Err()
 		}
-		page := term.lines.Read(a.Lines)
-		if result["output"] = page.Text(a.Raw); a.Level != "minimal" {
+		page := term.lines.read(a.Lines)
+		if result["output"] = page.text(a.Raw); a.Level != "minimal" {
 			result["output_info"] = pageInfo(page)
 		}
 	}
@@ -175,10 +203,7 @@ func (t *Set) send(ctx context.Context, call *mcp.Call, a operateArguments) (ter
 			return nil, false, err
 		}
 		r.Command, a.Input, term = a.Command, nil, &terminal{name: a.Name, shell: a.Shell}
-		job, _, err := t.open(ctx, r, term, a.Dimensions)
-		if err == nil {
-			err = t.engine.Send(ctx, job, jobs.Input{Data: a.keystrokes()})
-		}
+		_, _, err = t.open(ctx, r, term, a.Dimensions, a.keystrokes())
 		return term, false, err
 	}
 	if term, err = t.terminal(a.ID); err != nil || (a.Input == nil && a.Command == "" && a.Dimensions == nil) {
@@ -195,7 +220,7 @@ func (t *Set) send(ctx context.Context, call *mcp.Call, a operateArguments) (ter
 	}
 	if err != nil || (a.Input == nil && a.Command == "") {
 		return term, false, err
-	} else if !a.Force && !a.ControlCodes && term.lines.Unread() {
+	} else if !a.Force && !a.ControlCodes && term.holdsInputBack() {
 		return term, true, nil
 	}
 	input := jobs.Input{Data: a.keystrokes()}
@@ -222,8 +247,8 @@ func (t *Set) permitTyped(ctx context.Context, call *mcp.Call, job *jobs.Job, ty
 	return err
 }
 
-func pageInfo(p jobs.Page) object {
-	return object{"line_count": len(p.Lines), "total_lines": p.Total, "has_more": p.More, "start_line": p.Start, "next_start_line": p.Next}
+func pageInfo(p page) object {
+	return object{"line_count": len(p.lines), "total_lines": p.total, "has_more": p.more, "start_line": p.start, "next_start_line": p.next}
 }
 
 func (t *Set) info(term *terminal) object {
