@@ -8,10 +8,10 @@ PREFIX ?= /usr/local
 SETS ?= test
 BENCH ?= .
 FUZZTIME ?= 20s
-TAGS = libseccomp,dist,guest,kubenode,peers,soak,tools,wine
+TAGS = libseccomp,conformance,dist,guest,kubenode,peers,soak,tools,wine
 INSTALL = @scripts/install-tools
 
-.PHONY: build install tools test lint race fuzz soak bench test-peers test-vm test-kubernetes test-wine dist test-dist
+.PHONY: build install tools test lint race fuzz soak bench test-conformance test-peers test-vm test-kubernetes test-wine dist test-dist
 
 build:
 	go build -o bin/bulkhead ./cmd/bulkhead
@@ -53,6 +53,10 @@ soak:
 bench:
 	$(INSTALL) test peers
 	go test -run '^$$' -bench '$(BENCH)' -benchtime 1x -timeout 60m ./test/bench
+
+test-conformance:
+	$(INSTALL) test
+	go test -count=1 -tags conformance -run TestTheWholeConformanceSuite -v ./test/remote
 
 test-peers:
 	$(INSTALL) test peers

@@ -54,6 +54,9 @@ func addSetFlags(cmd *cobra.Command) *setFlags {
 		f.sets[name] = namedSet{Set: create(own), name: name, flags: own}
 		cmd.Flags().AddFlagSet(own)
 	}
+	// Where `bulkhead serve` stands in for another server, it gets that server's --version too.
+	cmd.Version = Version()
+	cmd.SetVersionTemplate("bulkhead version {{.Version}}\n")
 	cmd.PreRunE = func(cmd *cobra.Command, _ []string) error { return f.selectProfile(cmd.Flags()) }
 	return f
 }
