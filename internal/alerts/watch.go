@@ -4,9 +4,13 @@ import (
 	"context"
 	"fmt"
 	"os"
+	"time"
 
 	"bulkhead/internal/watch"
 )
+
+// missingRetry is how often Watch looks for a directory that has gone.
+const missingRetry = 500 * time.Millisecond
 
 // Watch returns a channel that gets a value after any process raises, acknowledges or expires an
 // alert. Changes close together may share one value. The channel closes when ctx ends.
@@ -30,13 +34,23 @@ func (m *Monitor) Watch(ctx context.Context) (<-chan struct{}, error) {
 	go func() {
 		defer close(changed)
 		defer names.Close()
+		var retry <-chan time.Time // set while the directory is missing
 		for {
 			select {
 			case <-ctx.Done():
 				return
 			case <-woken:
+				if !names.Changed() {
+					continue
+				}
+			case <-retry:
 			}
-			if names.Changed() && len(changed) == 0 {
+			// The directory may have been deleted or moved. The next alert makes a new one, which needs its own watch.
+			names.Reset()
+			retry = nil
+			if !names.Add(m.dir, "*") {
+				retry = time.After(missingRetry)
+			} else if len(changed) == 0 {
 				changed <- struct{}{}
 			}
 		}
