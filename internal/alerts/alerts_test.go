@@ -20,7 +20,7 @@ import (
 )
 
 var (
-	refusal = audit.Record{Kind: audit.KindRefusal, Command: "blocked", Reason: "blocked: by a rule"}
+	refusal = audit.Record{Kind: audit.KindRefusal, Command: "blocked", Code: "blocked", Reason: "blocked: by a rule"}
 	failure = audit.Record{Kind: audit.KindExit, Command: "false", ExitCode: new(1)}
 	noon    = time.Date(2026, 1, 1, 12, 0, 0, 0, time.UTC)
 )
@@ -194,7 +194,7 @@ func TestDesktopGetsTextAsData(t *testing.T) {
 	for _, dirs := range [][]string{{t.TempDir()}, {bin}} {
 		m := open(t, t.TempDir(), Options{Desktop: true}, 0)
 		m.notifyDirs = dirs
-		observe(m, audit.Record{Kind: audit.KindRefusal, Reason: refusal.Reason, Command: "--help <b>$(id)\\074\x00"})
+		observe(m, audit.Record{Kind: audit.KindRefusal, Code: refusal.Code, Command: "--help <b>$(id)\\074\x00"})
 		args, err := os.ReadFile(program + ".args")
 		if dirs[0] != bin {
 			if err == nil || m.Dropped() != 1 {
@@ -210,10 +210,10 @@ func TestDesktopGetsTextAsData(t *testing.T) {
 }
 
 func TestAnErrorIsNoViolation(t *testing.T) {
-	for reason, want := range map[string]int{"not_found: no such program": 0, "too_many_jobs: wait": 0, "approval_pending: wait": 0, "not_allowed: curl": 1} {
-		m := observe(open(t, t.TempDir(), Options{}, 0), audit.Record{Kind: audit.KindRefusal, Reason: reason})
+	for code, want := range map[string]int{"not_found": 0, "too_many_jobs": 0, "approval_pending": 0, "not_allowed": 1} {
+		m := observe(open(t, t.TempDir(), Options{}, 0), audit.Record{Kind: audit.KindRefusal, Code: code})
 		if got := list(t, m, Filter{}); len(got) != want {
-			t.Errorf("%s raised %+v", reason, got)
+			t.Errorf("%s raised %+v", code, got)
 		}
 	}
 }

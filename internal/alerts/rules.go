@@ -2,7 +2,6 @@ package alerts
 
 import (
 	"slices"
-	"strings"
 	"time"
 
 	"bulkhead/internal/audit"
@@ -41,11 +40,10 @@ var rules = [...]rule{
 
 // forbidden tells a refusal by the policy, or by its judges, from an error such as a program that is not there.
 func forbidden(r *audit.Record) bool {
-	code, _, _ := strings.Cut(r.Reason, ":")
 	return r.Kind == audit.KindRefusal && slices.Contains([]string{
 		"blocked", "not_allowed", "operator_not_allowed", "outside_directories", "unparseable", "risk",
 		"approval_denied", "approval_unavailable", "evaluator_denied", "profile_wider",
-	}, code)
+	}, r.Code)
 }
 
 // attempt is true of one record for each command, whether it ran or not.

@@ -64,6 +64,7 @@ type Record struct {
 	ExitCode   *int   `json:"exit_code,omitempty"`
 	Signal     string `json:"signal,omitempty"`
 	Reason     string `json:"reason,omitempty"` // why it ended, or why it was refused
+	Code       string `json:"code,omitempty"`   // of a refusal
 	DurationMS int64  `json:"duration_ms,omitempty"`
 	Stdout     string `json:"stdout,omitempty"`
 	Stderr     string `json:"stderr,omitempty"`

@@ -137,6 +137,7 @@ func (e *Entry) End(receipt backends.Receipt, job *jobs.Job) {
 	record.Receipt, _ = json.Marshal(receipt) // plain data
 	if outcome.Refusal != nil {
 		record.Kind = audit.KindRefusal
+		record.Code = outcome.Refusal.Code
 		record.Reason = outcome.Refusal.Code + ": " + outcome.Refusal.Message
 	}
 	err := cmp.Or(e.endInput(), e.log.Append(record))
