@@ -123,6 +123,7 @@ func (e *Engine) openRecords() (err error) {
 	e.Log, err = record.OpenLog(record.LogOptions{
 		Dir: c.Records, AuditDir: c.AuditDir, User: c.User, Workspace: e.Workspace(),
 		Secrets: audit.SecretsUnder(c.Policy), Audit: c.Settings.Audit, Alerts: c.Settings.Alerts,
+		MakeRoom: func() bool { return e.History != nil && e.History.MakeRoom() },
 	})
 	if err != nil {
 		return err

@@ -53,6 +53,9 @@ func OpenHistory(options HistoryOptions) (*History, error) {
 	return &History{options: options, store: opened, closed: make(chan struct{})}, nil
 }
 
+// MakeRoom removes the oldest retained output, for a disk that is full, and reports whether there was any.
+func (h *History) MakeRoom() bool { return h.store.MakeRoom() }
+
 // Close saves what is not yet on disk.
 func (h *History) Close() {
 	close(h.closed)

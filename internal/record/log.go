@@ -32,7 +32,9 @@ type LogOptions struct {
 	// Secrets are values that no record may hold.
 	Secrets []string
 	Audit   config.Audit
-	Alerts  config.Alerts
+	// MakeRoom, if set, is called when the disk is full, and reports whether it freed anything.
+	MakeRoom func() bool
+	Alerts   config.Alerts
 }
 
 // Log is the audit log, and the alerts that come of it. It is safe for concurrent use.
@@ -144,7 +146,11 @@ func (l *Log) Append(record audit.Record) error {
 	if l.file == nil || levelOf(record) < l.auditing.Threshold() {
 		return nil
 	}
-	if err := l.file.Append(record); err != nil {
+	err := l.file.Append(record)
+	for platform.DiskFull(err) && l.options.MakeRoom != nil && l.options.MakeRoom() {
+		err = l.file.Append(record)
+	}
+	if err != nil {
 		return unrecordable(err)
 	}
 	return nil
