@@ -11,7 +11,7 @@ FUZZTIME ?= 20s
 TAGS = libseccomp,conformance,dist,guest,kubenode,peers,soak,tools,wine
 INSTALL = @scripts/install-tools
 
-.PHONY: build install tools test lint race fuzz soak bench test-conformance test-peers test-vm test-kubernetes test-wine dist test-dist
+.PHONY: build install tools test test-quick lint race fuzz soak bench test-conformance test-peers test-vm test-kubernetes test-wine dist test-dist
 
 build:
 	go build -o bin/bulkhead ./cmd/bulkhead
@@ -25,6 +25,10 @@ tools:
 test: build
 	$(INSTALL) test
 	BULKHEAD_BIN=$(CURDIR)/bin/bulkhead go test -count=1 -tags tools ./...
+
+# -short leaves out what needs another program or the built binary, and the few tests that take seconds.
+test-quick:
+	go test -short -vet=off $$(go list ./... | grep -v '^bulkhead/test/')
 
 lint:
 	$(INSTALL) lint

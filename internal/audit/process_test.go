@@ -36,6 +36,7 @@ func appendUntilKilled(t *testing.T, dir string) {
 }
 
 func TestFourWritersKilledAtRandom(t *testing.T) {
+	testenv.Slow(t)
 	if dir := os.Getenv("AUDIT_TEST_DIR"); dir != "" {
 		appendUntilKilled(t, dir)
 		return

@@ -32,6 +32,7 @@ func TestMain(m *testing.M) {
 
 // TestUnprivileged repeats the tests as a user whom modes really stop.
 func TestUnprivileged(t *testing.T) {
+	testenv.Slow(t)
 	if os.Geteuid() != 0 {
 		if _, err := os.ReadDir(closedDir(t)); err == nil {
 			t.Fatal("this user can read a directory of mode 000, so the other tests show less than they claim")

@@ -15,6 +15,7 @@ const ownMounts = "BULKHEAD_TEST_OWN_MOUNTS"
 // "" once that has passed, and the test must then return.
 func SmallDisk(t *testing.T, size string) string {
 	t.Helper()
+	Slow(t)
 	if os.Getenv(ownMounts) == t.Name() {
 		dir := t.TempDir()
 		if err := syscall.Mount("tmpfs", dir, "tmpfs", 0, "size="+size); err != nil {

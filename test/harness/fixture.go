@@ -17,6 +17,7 @@ import (
 	"time"
 
 	"bulkhead/backends"
+	"bulkhead/internal/testenv"
 )
 
 // Patience bounds every wait. It is no measure of speed, and allows for a machine under emulation.
@@ -67,6 +68,7 @@ var build = sync.OnceValues(func() (string, error) {
 // Binary returns the path of the binary under test: $BULKHEAD_BIN, or else one that it builds.
 func Binary(t testing.TB) string {
 	t.Helper()
+	testenv.Slow(t)
 	path, err := build()
 	if err != nil {
 		t.Fatal(err)
