@@ -11,7 +11,7 @@ import (
 
 // pod is the part of the cluster's record that the backend reads.
 type pod struct {
-	Metadata struct{ Name, Namespace, DeletionTimestamp string }
+	Metadata struct{ Name, DeletionTimestamp string }
 	Spec     struct {
 		HostNetwork, HostPID, HostIPC bool
 		Containers                    []struct {

@@ -1,5 +1,9 @@
 // Package launch is what the local backends share in starting an init: the child process, its configuration, and the
-// judgement of its evidence. A backend calls ConfigFor, Start, Sandbox.Configure and Judge, in that order.
+// judgement of its evidence.
+//
+// Start with start_linux.go. A backend calls ConfigFor, Start, Sandbox.Configure and Judge, in that order, and
+// backends/landlock is the shortest example of one. judge_linux.go turns the init's evidence into guarantees.
+// host_linux.go finds programs that no sandbox can have written, and says why a host has no namespaces.
 package launch
 
 import (

@@ -65,9 +65,6 @@ func (g *Group) Adopt(launcherHostPID, nsPID int) error {
 // Usage reads the job's counters. They go with the group, so call it before Release.
 func (g *Group) Usage() Usage { return g.cgroup.usage() }
 
-// Kill sends SIGKILL to every process of the job, those that left its session included.
-func (g *Group) Kill() error { return g.cgroup.kill() }
-
 // Release removes the group: now if it is empty, otherwise soon after its last process ends.
-// Until then those processes stay limited, and Kill still reaches them.
+// Until then those processes stay limited.
 func (g *Group) Release() { g.tree.release(g) }

@@ -128,7 +128,7 @@ func backgroundChildren(t *testing.T) {
 	if len(g.members()) != 1 {
 		t.Fatalf("after Release the group holds %v, want the background child", g.members())
 	}
-	must(t, g.Kill())
+	must(t, g.cgroup.kill())
 	eventually(t, "the group is removed and forgotten", func() bool {
 		tree.mu.Lock()
 		defer tree.mu.Unlock()

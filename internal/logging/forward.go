@@ -57,13 +57,6 @@ func (f *Forwarder) SetContent(enabled, withContext bool) {
 	f.off, f.bare = !enabled, !withContext
 }
 
-// Dropped counts the messages lost to the rate limit or the queue's size.
-func (f *Forwarder) Dropped() int {
-	f.mu.Lock()
-	defer f.mu.Unlock()
-	return f.dropped
-}
-
 // Attach sends the queued messages to sink, and then all later ones; nil goes back to queueing.
 // The sink runs on the goroutine that logs, with no lock held, and must not block.
 func (f *Forwarder) Attach(sink func(Message)) {

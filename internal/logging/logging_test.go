@@ -65,8 +65,8 @@ func TestQueueAndRateLimit(t *testing.T) {
 	now = now.Add(time.Minute)
 	say("g")
 	want := "1 log messages were dropped|b|c|d|2 log messages were dropped|g"
-	if strings.Join(got, "|") != want || f.Dropped() != 3 {
-		t.Errorf("got %q, dropped %d", got, f.Dropped())
+	if strings.Join(got, "|") != want {
+		t.Errorf("got %q", got)
 	}
 }
 

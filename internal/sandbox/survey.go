@@ -70,7 +70,7 @@ func (p *Pool) probe(ctx context.Context, backend backends.Backend, local policy
 		}
 		backend = copying[0]
 	}
-	opened, err := backend.Open(ctx, spec)
+	opened, err := backends.Open(ctx, backend, spec)
 	if err != nil {
 		return backends.Report{}, err
 	}

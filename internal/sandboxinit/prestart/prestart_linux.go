@@ -58,7 +58,7 @@ func Start() {
 	}()
 }
 
-// Take returns the init that was started ahead, if it has just these attributes and extra descriptors. Any other is ended.
+// Take returns the prestarted init, if it has just these attributes and extra descriptors. Any other is ended.
 func Take(attributes *syscall.SysProcAttr, extra []*os.File) *Init {
 	started := pending.Swap(nil)
 	if started == nil {
@@ -81,7 +81,7 @@ func (i *Init) Wait() {
 	}
 }
 
-// Discard ends the init that was started ahead, if there is one, and returns once it is gone.
+// Discard ends the prestarted init, if there is one, and returns once it is gone.
 func Discard() { Take(nil, nil) }
 
 // Pipes returns both ends of a stdin, a stdout and a stderr. The first two are sockets, which move bulk data with less
