@@ -13,6 +13,8 @@ import (
 	"time"
 
 	"golang.org/x/sys/unix"
+
+	"bulkhead/internal/testenv"
 )
 
 func TestConflicts(t *testing.T) {
@@ -176,6 +178,7 @@ func TestHeldBack(t *testing.T) {
 }
 
 func TestNestedRepositories(t *testing.T) {
+	testenv.Program(t, "git")
 	t.Parallel()
 	f := setup(t, "git init -q; echo 1 > f; git add f; git commit -qm one")
 	f.job(`echo 2 > f; git commit -qam two
@@ -194,6 +197,7 @@ func TestNestedRepositories(t *testing.T) {
 }
 
 func TestRenamingAHostDirectory(t *testing.T) {
+	testenv.Program(t, "git")
 	f := setup(t, "git init -q; mkdir d; echo 1 > d/f; git add d; git commit -qm one")
 	out := f.job("git mv d e 2>&1 || :; mv d e; git add -A; git status -s")
 	if !strings.Contains(out, "cross-device") || !strings.HasSuffix(out, "R  d/f -> e/f\n") {
