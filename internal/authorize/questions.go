@@ -83,9 +83,10 @@ type Questions struct {
 
 type row struct {
 	Question
-	record  audit.Record // what the log is to say of the question, to which the answer is added
-	expiry  *time.Timer
-	waiters int // the calls that wait for the answer now
+	record   audit.Record // what the log is to say of the question, to which the answer is added
+	attached any          // see Attach
+	expiry   *time.Timer
+	waiters  int // the calls that wait for the answer now
 
 	answer   *Answer
 	answered time.Time

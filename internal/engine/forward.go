@@ -57,12 +57,10 @@ func (e *Engine) FollowOutput(id, stream string) (io.ReadCloser, error) {
 func (e *Engine) OutputReader(id, stream string) (io.ReadCloser, error) {
 	return e.History.OutputReader(id, stream)
 }
-func (e *Engine) AuditDir() string                      { return e.Log.Dir() }
-func (e *Engine) Session() string                       { return e.Log.ServerID() }
-func (e *Engine) Alerts() *alerts.Monitor               { return e.Log.Alerts() }
-func (e *Engine) Audit(r audit.Record) error            { return e.Log.Append(r) }
-func (e *Engine) Chdir(dir string)                      { e.Shell().Chdir(dir) }
-func (e *Engine) Export(env map[string]string) []string { return e.Shell().Export(env) }
+func (e *Engine) AuditDir() string           { return e.Log.Dir() }
+func (e *Engine) Session() string            { return e.Log.ServerID() }
+func (e *Engine) Alerts() *alerts.Monitor    { return e.Log.Alerts() }
+func (e *Engine) Audit(r audit.Record) error { return e.Log.Append(r) }
 
 func (e *Engine) Output(id, stream string, offset int64, limit int) (store.Chunk, error) {
 	return e.History.Output(id, stream, offset, limit)

@@ -40,7 +40,7 @@ func (e *Engine) Info(ctx context.Context) (Info, error) {
 	if s.SingleUse() {
 		defer s.Close()
 	}
-	plain := Request{Session: true}
+	plain := Request{Stateful: true}
 	next := prepare(s, plain, e.stateFor(s, plain))
 	return Info{Policy: s.Policy, Digest: s.Digest, Backend: s.Backend, Report: s.Report, Cwd: next.Before.Dir, Env: next.Start.Env}, nil
 }

@@ -66,7 +66,7 @@ func (e *Engine) explainStartFailure(c *command, err error) error {
 	}
 	refusal := &backends.Refusal{Code: failure.Code, Message: failure.Message}
 	switch {
-	case failure.Code == wire.BadDir && c.Session && !c.profile.narrowed && c.Cwd == "":
+	case failure.Code == wire.BadDir && c.Stateful && !c.profile.narrowed && c.Cwd == "":
 		e.stateFor(c.sandbox, c.Request).Chdir("")
 		refusal.Fix = "send the command again; it will start in the workspace"
 	case failure.Code == wire.BadDir:

@@ -31,12 +31,12 @@ type Request struct {
 	// Shell, if set, runs Command as `Shell -c Command`.
 	Shell string
 
-	// Session starts the command from the shell's state, as earlier commands left it. Unless the command has a terminal
+	// Stateful starts the command from the shell's state, as earlier commands left it. Unless the command has a terminal
 	// or a Shell of its own, what it changes there lasts to the next.
-	Session bool
-	Cwd     string   // for this command; relative to the shell's directory
-	Env     []string // KEY=VALUE, for this command
-	Unset   []string
+	Stateful bool
+	Cwd      string   // for this command; relative to the shell's directory
+	Env      []string // KEY=VALUE, for this command
+	Unset    []string
 
 	// Stdin is copied to the command, and then both are closed. OpenStdin instead leaves stdin open for Engine.Send.
 	// With neither, and no terminal, stdin is /dev/null.

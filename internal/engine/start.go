@@ -100,7 +100,7 @@ func (e *Engine) authorize(ctx context.Context, c *command) (err error) {
 
 	fitted := c.profile.pool.Fitted()
 	var current shell.Snapshot
-	if c.Session {
+	if c.Stateful {
 		current = e.shells.For(fitted.Dir()).Over(nil)
 		c.entry.AddSecretsOf(shell.Flatten(current.Env))
 	}
@@ -223,7 +223,7 @@ func (e *Engine) startJob(c *command) (spare shell.Taken[*sandbox.Process], err 
 
 // stateFor returns the shell's state that a request starts from, or nil.
 func (e *Engine) stateFor(s *sandbox.Sandbox, request Request) *shell.State {
-	if !request.Session {
+	if !request.Stateful {
 		return nil
 	}
 	return e.shells.For(s.Policy.Dir())
@@ -234,7 +234,7 @@ func (e *Engine) prestartShells(s *sandbox.Sandbox, count int) {
 	if s.SingleUse() || platform.Windows {
 		return
 	}
-	plain := Request{Command: ":", Session: true}
+	plain := Request{Command: ":", Stateful: true}
 	s.Spares.Fill(prepare(s, plain, e.stateFor(s, plain)).Start, count)
 }
 

@@ -40,10 +40,10 @@ func FromEnv(getenv func(string) string) (*Client, error) {
 func NewClient(address, token string) (*Client, error) {
 	u, err := url.Parse(strings.TrimSpace(address))
 	if err != nil || (u.Scheme != "http" && u.Scheme != "https") || u.Hostname() == "" || u.User != nil || u.RawQuery+u.Fragment != "" {
-		return nil, refuse("bad_executor", "write it as https://HOST:PORT, with the token in EXECUTOR_TOKEN", "the executor's address is not a plain HTTP URL")
+		return nil, backends.Refuse("bad_executor", "write it as https://HOST:PORT, with the token in EXECUTOR_TOKEN", "the executor's address is not a plain HTTP URL")
 	}
 	if u.Scheme == "http" && u.Hostname() != "localhost" && !net.ParseIP(u.Hostname()).IsLoopback() {
-		return nil, refuse("bad_executor", "use https, or a tunnel to a loopback port", "%s would carry the token and commands over the network in the clear", u)
+		return nil, backends.Refuse("bad_executor", "use https, or a tunnel to a loopback port", "%s would carry the token and commands over the network in the clear", u)
 	}
 	c := &Client{base: strings.TrimRight(u.String(), "/"), token: strings.TrimSpace(token)}
 	c.http.CheckRedirect = func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse }
@@ -126,7 +126,7 @@ func (c *Client) call(ctx context.Context, method, path string, body, answer any
 }
 
 func (c *Client) unreadable(why string) error {
-	return refuse("executor_failed", "check that the address is an executor's", "the answer from %s cannot be read: %s", c.base, why)
+	return backends.Refuse("executor_failed", "check that the address is an executor's", "the answer from %s cannot be read: %s", c.base, why)
 }
 
 func (c *Client) open(ctx context.Context, method, path string, body any) (io.ReadCloser, error) {
@@ -135,14 +135,14 @@ func (c *Client) open(ctx context.Context, method, path string, body any) (io.Re
 		encoder := json.NewEncoder(&data)
 		encoder.SetEscapeHTML(false) // commands are full of < > &, and the limit is small
 		if err := encoder.Encode(body); err != nil {
-			return nil, refuse("bad_argument", "correct it", "the request cannot be encoded: %v", err)
+			return nil, backends.Refuse("bad_argument", "correct it", "the request cannot be encoded: %v", err)
 		} else if data.Len() > MaxRequest {
 			return nil, errTooLarge()
 		}
 	}
 	request, err := http.NewRequestWithContext(ctx, method, c.base+path, &data)
 	if err != nil {
-		return nil, refuse("bad_executor", "correct the executor's address", "%v", err)
+		return nil, backends.Refuse("bad_executor", "correct the executor's address", "%v", err)
 	}
 	request.Header.Set("Content-Type", "application/json")
 	if c.token != "" {
@@ -150,7 +150,7 @@ func (c *Client) open(ctx context.Context, method, path string, body any) (io.Re
 	}
 	response, err := c.http.Do(request)
 	if err != nil {
-		return nil, refuse("executor_unreachable", "check that `bulkhead serve --http ADDR --executor` is running there, and whether the command took effect before sending it again",
+		return nil, backends.Refuse("executor_unreachable", "check that `bulkhead serve --http ADDR --executor` is running there, and whether the command took effect before sending it again",
 			"the executor gave no answer: %v", err)
 	}
 	if response.StatusCode/100 == 2 {
@@ -165,6 +165,6 @@ func (c *Client) open(ctx context.Context, method, path string, body any) (io.Re
 	case http.StatusNotFound:
 		f.Code = "not_found"
 	}
-	return nil, refuse(fmt.Sprintf("%.64s", cmp.Or(f.Code, "executor_failed")), fmt.Sprintf("%.2000s", cmp.Or(f.Fix, "see the executor's log")),
+	return nil, backends.Refuse(fmt.Sprintf("%.64s", cmp.Or(f.Code, "executor_failed")), fmt.Sprintf("%.2000s", cmp.Or(f.Fix, "see the executor's log")),
 		"the executor at %s answered %d: %.4000s", c.base, response.StatusCode, cmp.Or(f.Error, http.StatusText(response.StatusCode)))
 }

@@ -21,6 +21,7 @@ import (
 	"bulkhead/backends"
 	"bulkhead/internal/engine"
 	"bulkhead/internal/jobs"
+	"bulkhead/internal/record"
 	"bulkhead/internal/web"
 )
 
@@ -32,13 +33,15 @@ const (
 )
 
 type server struct {
-	engine   *engine.Engine
+	engine   runner
+	history  history
 	starting sync.Map // the ids that history does not hold yet
 }
 
 // Handler serves the routes under /v1/exec. It checks no token: put it behind a web.Gate.
 func Handler(e *engine.Engine) http.Handler {
-	s, mux := &server{engine: e}, http.NewServeMux()
+	s := &server{engine: e, history: e.History}
+	mux := http.NewServeMux()
 	route := func(pattern string, status int, answer func(*http.Request) (any, error)) {
 		mux.HandleFunc(pattern, func(w http.ResponseWriter, r *http.Request) {
 			if body, err := answer(r); err != nil {
@@ -57,17 +60,13 @@ func Handler(e *engine.Engine) http.Handler {
 	route("POST /v1/exec/{id}/kill", http.StatusOK, s.kill)
 	mux.HandleFunc("GET /v1/exec/{id}/sse", s.follow)
 	route("/", 0, func(*http.Request) (any, error) {
-		return nil, refuse("not_found", "POST to /v1/exec, then GET /v1/exec/ID", "there is no such route")
+		return nil, backends.Refuse("not_found", "POST to /v1/exec, then GET /v1/exec/ID", "there is no such route")
 	})
 	return mux
 }
 
-func refuse(code, fix, format string, args ...any) error {
-	return &backends.Refusal{Code: code, Message: fmt.Sprintf(format, args...), Fix: fix}
-}
-
 func fail(w http.ResponseWriter, err error) {
-	refusal := engine.AsRefusal(err)
+	refusal := backends.AsRefusal(err)
 	body, status := failure{Error: refusal.Message, Code: refusal.Code, Fix: refusal.Fix}, http.StatusBadRequest
 	if refused, ok := errors.AsType[*engine.Refused](err); ok {
 		body.Receipt = &refused.Receipt
@@ -94,13 +93,13 @@ func decode(r *http.Request, v any) error {
 		err = json.Unmarshal(data, v)
 	}
 	if err != nil {
-		return refuse("bad_argument", "send one JSON object", "the request cannot be read: %v", err)
+		return backends.Refuse("bad_argument", "send one JSON object", "the request cannot be read: %v", err)
 	}
 	return nil
 }
 
 func errTooLarge() error {
-	return refuse("too_large", "put large input in a file in the executor's workspace", "the request is over the executor's limit of %d KiB", MaxRequest>>10)
+	return backends.Refuse("too_large", "put large input in a file in the executor's workspace", "the request is over the executor's limit of %d KiB", MaxRequest>>10)
 }
 
 // jobID keeps the names that clients choose apart from those of every other job, in any workspace that shares the history.
@@ -112,11 +111,11 @@ func (r Request) validate() error {
 	const month = 30 * 24 * 60 * 60
 	switch {
 	case len(r.ExecutionID) > 128 || r.ExecutionID == "." || r.ExecutionID == "..":
-		return refuse("bad_argument", "use a UUID, or leave it out", "execution_id must fit in a URL's path, in at most 128 bytes")
+		return backends.Refuse("bad_argument", "use a UUID, or leave it out", "execution_id must fit in a URL's path, in at most 128 bytes")
 	case r.TimeoutSeconds < 0 || r.TimeoutSeconds > month:
-		return refuse("bad_argument", "give a time above zero", "timeout_seconds is negative, or over 30 days")
+		return backends.Refuse("bad_argument", "give a time above zero", "timeout_seconds is negative, or over 30 days")
 	case r.MaxOutputSize < 0 || r.MaxOutputSize > MaxOutput:
-		return refuse("bad_argument", "give a size in that range", "max_output_size is not between 1 and %d", MaxOutput)
+		return backends.Refuse("bad_argument", "give a size in that range", "max_output_size is not between 1 and %d", MaxOutput)
 	}
 	return nil
 }
@@ -147,13 +146,13 @@ func (s *server) start(r *http.Request) (any, error) {
 	}
 	name := cmp.Or(request.ExecutionID, uuid.NewString())
 	id := s.jobID(name)
-	duplicate := refuse("duplicate_id", "read that execution, or use a new id", "execution %q was started before, and does not run again", name)
+	duplicate := backends.Refuse("duplicate_id", "read that execution, or use a new id", "execution %q was started before, and does not run again", name)
 	if _, taken := s.starting.LoadOrStore(id, true); taken {
 		return nil, duplicate
 	}
 	defer s.starting.Delete(id)
 	// A refused command never ran, so it may be sent again.
-	if receipt, err := s.engine.Receipt(id); err == nil && receipt.Outcome.Status != jobs.Refused {
+	if receipt, err := s.history.Receipt(id); err == nil && receipt.Outcome.Status != jobs.Refused {
 		return nil, duplicate
 	}
 	job, err := s.engine.Start(r.Context(), request.forEngine(id))
@@ -165,39 +164,39 @@ func (s *server) start(r *http.Request) (any, error) {
 
 func (s *server) state(name string) (State, error) {
 	id := s.jobID(name)
-	record, err := s.engine.Record(id)
+	stored, err := s.history.Record(id)
 	if err != nil {
 		return State{}, errUnknown(name)
 	}
 	// The receipt is read first, so that a state which says "ended" has all of the output.
-	receipt, err := s.engine.Receipt(id)
+	receipt, err := s.history.Receipt(id)
 	if err != nil {
 		return State{}, err
 	}
 	state := State{Outputs: Outputs{ExecutionID: name}, Command: receipt.Command, Status: Failed, ExitCode: receipt.Outcome.ExitCode,
 		CreatedAt: receipt.Started.UTC(), UpdatedAt: cmp.Or(receipt.Ended, receipt.Started).UTC(),
-		SafetyEvaluation: json.RawMessage(record.Labels[labelEvaluation]), Receipt: &receipt}
+		SafetyEvaluation: json.RawMessage(stored.Labels[labelEvaluation]), Receipt: &receipt}
 	if o := receipt.Outcome; o.Status == jobs.Running {
 		state.Status, state.UpdatedAt = Running, time.Now().UTC()
 	} else if o.Reason == jobs.Exit && o.ExitCode != nil && *o.ExitCode == 0 {
 		state.Status = Completed
 	}
 	state.ExecutionTimeMS = max(0, state.UpdatedAt.Sub(state.CreatedAt).Milliseconds())
-	limit, _ := strconv.Atoi(record.Labels[labelLimit]) // our own
-	state.Stdout = s.head(id, engine.Stdout, limit, &state.Truncated)
-	if record.Labels[labelNoStderr] != "true" {
-		state.Stderr = s.head(id, engine.Stderr, limit, &state.Truncated)
+	limit, _ := strconv.Atoi(stored.Labels[labelLimit]) // our own
+	state.Stdout = s.head(id, record.Stdout, limit, &state.Truncated)
+	if stored.Labels[labelNoStderr] != "true" {
+		state.Stderr = s.head(id, record.Stderr, limit, &state.Truncated)
 	}
 	return state, nil
 }
 
 func errUnknown(name string) error {
-	return refuse("not_found", "use the id that starting it returned", "there is no execution %.128q", name)
+	return backends.Refuse("not_found", "use the id that starting it returned", "there is no execution %.128q", name)
 }
 
 // head returns the start of a stream, and sets truncated if there was more: past the limit, or no longer retained.
 func (s *server) head(id, stream string, limit int, truncated *bool) string {
-	chunk, err := s.engine.Output(id, stream, 0, limit)
+	chunk, err := s.history.Output(id, stream, 0, limit)
 	*truncated = *truncated || err != nil || chunk.Total > int64(len(chunk.Data))
 	if chunk.Total > int64(len(chunk.Data)) {
 		chunk.Data = chunk.Data[:jobs.WholeRunes(chunk.Data)]
@@ -213,9 +212,9 @@ func (s *server) kill(r *http.Request) (any, error) {
 	signals := map[string]syscall.Signal{"SIGHUP": syscall.SIGHUP, "SIGINT": syscall.SIGINT, "SIGQUIT": syscall.SIGQUIT, "SIGKILL": syscall.SIGKILL, "SIGTERM": syscall.SIGTERM}
 	name, signal := r.PathValue("id"), "SIG"+strings.TrimPrefix(strings.ToUpper(cmp.Or(request.Signal, "TERM")), "SIG")
 	if signals[signal] == 0 {
-		return nil, refuse("bad_argument", "use one of "+strings.Join(slices.Sorted(maps.Keys(signals)), ", "), "the signal %.40q cannot be sent", request.Signal)
+		return nil, backends.Refuse("bad_argument", "use one of "+strings.Join(slices.Sorted(maps.Keys(signals)), ", "), "the signal %.40q cannot be sent", request.Signal)
 	}
-	receipt, err := s.engine.Receipt(s.jobID(name))
+	receipt, err := s.history.Receipt(s.jobID(name))
 	if err != nil {
 		return nil, errUnknown(name)
 	}
@@ -223,7 +222,7 @@ func (s *server) kill(r *http.Request) (any, error) {
 	if receipt.Outcome.Status != jobs.Running {
 		return Killed{Success: true, Message: "the execution has already ended", ExecutionID: name}, nil
 	} else if job == nil {
-		return nil, refuse("other_server", "send it to the executor that started it", "execution %q belongs to another server", name)
+		return nil, backends.Refuse("other_server", "send it to the executor that started it", "execution %q belongs to another server", name)
 	}
 	s.engine.Signal(job, signals[signal])
 	if request.Force {

@@ -11,7 +11,7 @@ import (
 	protocol "github.com/mark3labs/mcp-go/mcp"
 	"github.com/mark3labs/mcp-go/server"
 
-	"bulkhead/internal/engine"
+	"bulkhead/internal/authorize"
 	"bulkhead/internal/evaluator"
 	"bulkhead/internal/jobs"
 	"bulkhead/internal/jobs/text"
@@ -56,7 +56,7 @@ func capabilitiesOf(ctx context.Context) protocol.ClientCapabilities {
 }
 
 // Caller returns the ways back to the client that it has said it offers. Any other would wait for ever.
-func (c *Call) Caller(ctx context.Context) (caller engine.Caller) {
+func (c *Call) Caller(ctx context.Context) (caller authorize.Caller) {
 	offers := capabilitiesOf(ctx)
 	if server.IsModernRequest(ctx) {
 		if showsForms(offers) {

@@ -19,28 +19,28 @@ type changesArguments struct {
 	Paths  []string `json:"paths" doc:"Only these files or directories."`
 }
 
-func (s *Server) changes(_ context.Context, _ *Call, a changesArguments) (*Result, error) {
-	pending := s.Engine.Reviewing()
+func (t *tools) listChanges(_ context.Context, _ *Call, a changesArguments) (*Result, error) {
+	pending := t.engine.Reviewing()
 	if a.JobID != "" {
-		receipt, err := s.Engine.Receipt(a.JobID)
+		receipt, err := t.history.Receipt(a.JobID)
 		if err != nil {
 			return nil, err
 		}
-		pending = s.Engine.Holds(receipt.Profile)
+		pending = t.engine.Holds(receipt.Profile)
 	}
 	switch {
 	case a.Format == "diff" && pending:
-		return s.diff(a.Paths)
+		return t.diff(a.Paths)
 	case a.Format == "diff":
 		return nil, &backends.Refusal{Code: "no_diff", Message: "the old contents are kept only under the review profile", Fix: "ask for the list, or run git diff"}
 	case pending:
-		list, err := s.Engine.PendingChanges(a.Paths...)
+		list, err := t.changes.Pending(a.Paths...)
 		return changeList("held for a person to apply, from all jobs", changes.Observed{Changes: list}, true), err
 	}
-	observed, err := s.Engine.Observed(a.JobID)
+	observed, err := t.changes.Observed(a.JobID)
 	observed.Changes = slices.DeleteFunc(observed.Changes, func(c changes.Change) bool {
 		return len(a.Paths) > 0 && !slices.ContainsFunc(a.Paths, func(path string) bool {
-			return policy.Beneath(filepath.Join(s.Engine.Workspace(), c.Path), s.Engine.Config().Dirs.Path(path, s.Engine.Workspace()))
+			return policy.Beneath(filepath.Join(t.engine.Workspace(), c.Path), t.engine.Config().Dirs.Path(path, t.engine.Workspace()))
 		})
 	})
 	return changeList("seen in the workspace", observed, false), err
@@ -65,8 +65,8 @@ func changeList(what string, observed changes.Observed, pending bool) *Result {
 		"complete": len(observed.Incomplete) == 0, "incomplete": incomplete})
 }
 
-func (s *Server) diff(paths []string) (*Result, error) {
-	area, err := s.Engine.Area()
+func (t *tools) diff(paths []string) (*Result, error) {
+	area, err := t.changes.Area()
 	if err != nil {
 		return nil, err
 	}

@@ -9,8 +9,7 @@ import (
 	protocol "github.com/mark3labs/mcp-go/mcp"
 	"github.com/mark3labs/mcp-go/server"
 
-	"bulkhead/internal/approval"
-	"bulkhead/internal/engine"
+	"bulkhead/internal/authorize"
 )
 
 // questionKey names the question among a stateless call's requests for input.
@@ -22,12 +21,12 @@ func showsForms(offers protocol.ClientCapabilities) bool {
 	return modes != nil && (modes.Form != nil || modes.URL == nil)
 }
 
-func form(question approval.Pending) protocol.ElicitationParams {
+func form(question authorize.Question) protocol.ElicitationParams {
 	properties := map[string]any{
 		"confirmed": map[string]any{"type": "boolean", "title": "Allow it", "default": false},
 		"reason":    map[string]any{"type": "string", "title": "Comment"},
 	}
-	if question.Kind == approval.KindHost {
+	if question.Kind == authorize.KindHost {
 		properties["always"] = map[string]any{"type": "boolean", "title": "Until the server ends, not just once", "default": false}
 	}
 	return protocol.ElicitationParams{
@@ -38,7 +37,7 @@ func form(question approval.Pending) protocol.ElicitationParams {
 
 // headline puts what is asked on one line, since some clients show no more. A line break or a control character is
 // escaped, so that the rest of a command cannot hide, and a command that is cut says so before it starts.
-func headline(question approval.Request) string {
+func headline(question authorize.Request) string {
 	const mostCharacters = 300
 	shown := brief(question.Subject, mostCharacters)
 	var line strings.Builder
@@ -57,9 +56,9 @@ func headline(question approval.Request) string {
 	return line.String()
 }
 
-func answerOf(result *protocol.ElicitationResult) engine.Answer {
+func answerOf(result *protocol.ElicitationResult) authorize.Answer {
 	content, _ := result.Content.(map[string]any)
-	return engine.Answer{
+	return authorize.Answer{
 		Approved: result.Action == protocol.ElicitationResponseActionAccept && content["confirmed"] == true,
 		Lasting:  content["always"] == true,
 		Via:      "elicitation",
@@ -67,20 +66,20 @@ func answerOf(result *protocol.ElicitationResult) engine.Answer {
 }
 
 // askBefore asks a client of the handshake revisions whether the call may go on.
-func (e *exchange) askBefore(ctx context.Context, question approval.Pending) (engine.Answer, error) {
+func (e *exchange) askBefore(ctx context.Context, question authorize.Question) (authorize.Answer, error) {
 	var result protocol.ElicitationResult
 	if err := e.ask(ctx, protocol.MethodElicitationCreate, form(question), &result); err != nil {
-		return engine.Answer{}, err
+		return authorize.Answer{}, err
 	}
 	return answerOf(&result), nil
 }
 
 // askMeanwhile asks such a client on behalf of a job, which may be long after its call has returned.
-func askMeanwhile(c *client, related *stream) engine.Ask {
-	return func(ctx context.Context, question approval.Pending) (engine.Answer, error) {
+func askMeanwhile(c *client, related *stream) authorize.Ask {
+	return func(ctx context.Context, question authorize.Question) (authorize.Answer, error) {
 		var result protocol.ElicitationResult
 		if err := c.ask(ctx, related, protocol.MethodElicitationCreate, form(question), &result); err != nil {
-			return engine.Answer{}, err
+			return authorize.Answer{}, err
 		}
 		return answerOf(&result), nil
 	}
@@ -88,14 +87,14 @@ func askMeanwhile(c *client, related *stream) engine.Ask {
 
 // askByRetry asks a stateless client, which sends the call again with the answer. An answer counts only if it comes with
 // the secret of this very question, so it can be neither sent ahead nor used twice.
-func (c *Call) askByRetry(_ context.Context, question approval.Pending) (engine.Answer, error) {
+func (c *Call) askByRetry(_ context.Context, question authorize.Question) (authorize.Answer, error) {
 	result := server.ElicitationResponse(c.request.Params.InputResponses, questionKey)
 	if result != nil && c.request.Params.RequestState == question.ID {
 		return answerOf(result), nil
 	}
-	return engine.Answer{}, &engine.Suspended{Question: question}
+	return authorize.Answer{}, &authorize.Suspended{Question: question}
 }
 
-func askFirst(question approval.Pending) *Result {
+func askFirst(question authorize.Question) *Result {
 	return server.NewInputRequestBuilder(question.ID).Elicit(questionKey, form(question)).ToolResult()
 }

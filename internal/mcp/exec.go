@@ -12,6 +12,7 @@ import (
 	"bulkhead/internal/engine"
 	"bulkhead/internal/jobs"
 	"bulkhead/internal/jobs/text"
+	"bulkhead/internal/record"
 )
 
 type waitArguments struct {
@@ -48,12 +49,12 @@ type execArguments struct {
 	Purpose   string `json:"purpose" doc:"Why it is run, for the audit log and anyone asked to approve it."`
 }
 
-func (s *Server) exec(ctx context.Context, call *Call, a execArguments) (*Result, error) {
+func (t *tools) exec(ctx context.Context, call *Call, a execArguments) (*Result, error) {
 	until, err := compilePattern("until", a.Until)
 	if err != nil {
 		return nil, err
 	}
-	request := engine.Request{Command: a.Command, Session: true, Cwd: a.Cwd, Env: a.Env, Timeout: time.Duration(a.TimeoutMS) * time.Millisecond,
+	request := engine.Request{Command: a.Command, Stateful: true, Cwd: a.Cwd, Env: a.Env, Timeout: time.Duration(a.TimeoutMS) * time.Millisecond,
 		Profile: a.Profile, Purpose: a.Purpose, Caller: call.Caller(ctx)}
 	switch {
 	case a.StdinFrom != "" && (a.Stdin != nil || a.Pty):
@@ -61,7 +62,7 @@ func (s *Server) exec(ctx context.Context, call *Call, a execArguments) (*Result
 	case a.Pty:
 		request.Terminal = &jobs.Size{Cols: cmp.Or(a.Cols, 120), Rows: cmp.Or(a.Rows, 30)}
 	case a.StdinFrom != "":
-		if request.Stdin, err = s.Engine.FollowOutput(a.StdinFrom, engine.Stdout); err != nil {
+		if request.Stdin, err = t.history.FollowOutput(a.StdinFrom, record.Stdout); err != nil {
 			return nil, err
 		}
 	case a.Stdin != nil && *a.Stdin != "":
@@ -69,12 +70,12 @@ func (s *Server) exec(ctx context.Context, call *Call, a execArguments) (*Result
 	default:
 		request.OpenStdin = a.Stdin != nil
 	}
-	job, err := s.Engine.Start(ctx, request)
+	job, err := t.engine.Start(ctx, request)
 	if err != nil {
 		return nil, err
 	}
 	if a.Pty && a.Stdin != nil {
-		err := s.Engine.Send(ctx, job, jobs.Input{Data: []byte(*a.Stdin)})
+		err := t.engine.Send(ctx, job, jobs.Input{Data: []byte(*a.Stdin)})
 		if err != nil && !job.Ended() { // the result tells of a job that ended first
 			job.Amend(func(r *backends.Receipt) {
 				r.Notices = append(slices.Clone(r.Notices), "stdin was not sent: "+err.Error())
@@ -85,7 +86,7 @@ func (s *Server) exec(ctx context.Context, call *Call, a execArguments) (*Result
 	if ctx.Err() != nil { // nobody will learn the job's id
 		job.Abandon()
 	}
-	return s.jobResult(call, job, waiting)
+	return t.jobResult(call, job, waiting)
 }
 
 type interactArguments struct {
@@ -101,15 +102,15 @@ type interactArguments struct {
 // Signals are the signals that a client may name.
 var Signals = map[string]syscall.Signal{"interrupt": syscall.SIGINT, "terminate": syscall.SIGTERM, "kill": syscall.SIGKILL}
 
-func (s *Server) interact(ctx context.Context, call *Call, a interactArguments) (*Result, error) {
+func (t *tools) interact(ctx context.Context, call *Call, a interactArguments) (*Result, error) {
 	until, err := compilePattern("until", a.Until)
 	if err != nil {
 		return nil, err
 	}
 	sends := a.Input != "" || len(a.Keys) > 0 || a.CloseStdin
-	job := s.Engine.Job(a.JobID)
+	job := t.engine.Job(a.JobID)
 	if job == nil {
-		return s.pastResult(a.JobID, sends || a.Signal != "")
+		return t.pastResult(a.JobID, sends || a.Signal != "")
 	}
 	if a.Cols != 0 || a.Rows != 0 {
 		size := job.State().Size
@@ -118,20 +119,20 @@ func (s *Server) interact(ctx context.Context, call *Call, a interactArguments) 
 		}
 	}
 	if sends || a.Expect != "" {
-		if err := s.Engine.Send(ctx, job, jobs.Input{Data: []byte(a.Input), Keys: a.Keys, Close: a.CloseStdin, Expect: a.Expect}); err != nil {
+		if err := t.engine.Send(ctx, job, jobs.Input{Data: []byte(a.Input), Keys: a.Keys, Close: a.CloseStdin, Expect: a.Expect}); err != nil {
 			return nil, err
 		}
 	}
 	if a.Signal != "" {
-		s.Engine.Signal(job, Signals[a.Signal])
+		t.engine.Signal(job, Signals[a.Signal])
 	}
 	waiting := call.Wait(ctx, job, a.wait(), until)
-	return s.jobResult(call, job, waiting)
+	return t.jobResult(call, job, waiting)
 }
 
 // pastResult answers for a job that only history knows.
-func (s *Server) pastResult(id string, acts bool) (*Result, error) {
-	receipt, err := s.Engine.Receipt(id)
+func (t *tools) pastResult(id string, acts bool) (*Result, error) {
+	receipt, err := t.history.Receipt(id)
 	switch {
 	case err != nil:
 		return nil, err

@@ -13,16 +13,16 @@ type infoArguments struct {
 	JobID string `json:"job_id"`
 }
 
-func (s *Server) sandboxInfo(ctx context.Context, _ *Call, a infoArguments) (*Result, error) {
+func (t *tools) sandboxInfo(ctx context.Context, _ *Call, a infoArguments) (*Result, error) {
 	if a.JobID != "" {
-		receipt, err := s.Engine.Receipt(a.JobID)
+		receipt, err := t.history.Receipt(a.JobID)
 		if err != nil {
 			return nil, err
 		}
 		shown := abridged(receipt)
 		return Text(string(indented(shown)), shown), nil
 	}
-	info, err := s.Engine.Info(ctx)
+	info, err := t.engine.Info(ctx)
 	if err != nil {
 		return nil, err
 	}

@@ -35,12 +35,12 @@ type page struct {
 	More    bool    `json:"more"`
 }
 
-func (s *Server) readOutput(ctx context.Context, _ *Call, a readArguments) (*Result, error) {
+func (t *tools) readOutput(ctx context.Context, _ *Call, a readArguments) (*Result, error) {
 	grep, err := compilePattern("grep", a.Grep)
 	if err != nil {
 		return nil, err
 	}
-	receipt, err := s.Engine.Receipt(a.JobID) // first, so that "exited" never comes with only part of the output
+	receipt, err := t.history.Receipt(a.JobID) // first, so that "exited" never comes with only part of the output
 	if err != nil {
 		return nil, err
 	}
@@ -48,9 +48,9 @@ func (s *Server) readOutput(ctx context.Context, _ *Call, a readArguments) (*Res
 	if a.Limit != 0 {
 		lines = a.Limit
 	}
-	chunk, err := s.Engine.Output(a.JobID, a.Stream, max(a.Offset, 0), limit)
+	chunk, err := t.history.Output(a.JobID, a.Stream, max(a.Offset, 0), limit)
 	if err == nil && a.Offset < 0 {
-		chunk, err = s.Engine.Output(a.JobID, a.Stream, max(chunk.Total+a.Offset, 0), limit)
+		chunk, err = t.history.Output(a.JobID, a.Stream, max(chunk.Total+a.Offset, 0), limit)
 	}
 	if err != nil {
 		return nil, err
@@ -59,7 +59,7 @@ func (s *Server) readOutput(ctx context.Context, _ *Call, a readArguments) (*Res
 	if grep == nil {
 		data := pageOf(chunk, p.Status == jobs.Running, lines, a.Limit == 0)
 		p.Output, p.Next = text.Clean(data), chunk.Offset+int64(len(data))
-	} else if err := s.search(ctx, &p, grep, limit, lines); err != nil {
+	} else if err := t.search(ctx, &p, grep, limit, lines); err != nil {
 		return nil, err
 	}
 	p.Total = max(p.Total, p.Next)
@@ -82,10 +82,10 @@ func (s *Server) readOutput(ctx context.Context, _ *Call, a readArguments) (*Res
 const searchWithin = 20 * time.Second
 
 // search fills a page with the lines that match. One that runs out of time ends where the search has got to.
-func (s *Server) search(ctx context.Context, p *page, pattern *text.Pattern, maxBytes, maxLines int) error {
+func (t *tools) search(ctx context.Context, p *page, pattern *text.Pattern, maxBytes, maxLines int) error {
 	searching, cancel := context.WithTimeout(ctx, searchWithin)
 	defer cancel()
-	matches, next, err := s.Engine.Grep(searching, p.JobID, p.Stream, pattern, p.Offset, maxBytes)
+	matches, next, err := t.history.Grep(searching, p.JobID, p.Stream, pattern, p.Offset, maxBytes)
 	if err := cmp.Or(ctx.Err(), err); err != nil {
 		return err
 	}
@@ -155,8 +155,8 @@ type listedJob struct {
 	Ended    time.Time `json:"ended_at,omitzero"`
 }
 
-func (s *Server) listJobs(_ context.Context, _ *Call, a listArguments) (*Result, error) {
-	records, total, err := s.Engine.Jobs(store.Filter{Status: a.Status, Query: a.Query, Limit: a.Limit})
+func (t *tools) listJobs(_ context.Context, _ *Call, a listArguments) (*Result, error) {
+	records, total, err := t.history.Jobs(store.Filter{Status: a.Status, Query: a.Query, Limit: a.Limit})
 	if err != nil {
 		return nil, err
 	}

@@ -65,16 +65,16 @@ func newJobResult(reply jobs.Reply) jobResult {
 		Denials: append([]backends.Denial{}, reply.Denials...), Notices: reply.Notices, Isolation: IsolationOf(r)}
 }
 
-func (s *Server) jobResult(call *Call, job *jobs.Job, waiting bool) (*Result, error) {
+func (t *tools) jobResult(call *Call, job *jobs.Job, waiting bool) (*Result, error) {
 	if !call.awaited() { // the output and the notices stay for a call whose reply will arrive
 		return nil, context.Canceled
 	}
-	reply := s.Engine.Take(job, outputBytes, outputLines)
+	reply := t.engine.Take(job, outputBytes, outputLines)
 	result := newJobResult(reply)
 	result.WaitingForInput = waiting && result.Status == jobs.Running
 	if job.Terminal() {
-		if result.Screen = &reply.Screen; s.WatchURL != nil {
-			result.ViewerURL = s.WatchURL(job.ID)
+		if result.Screen = &reply.Screen; t.server.WatchURL != nil {
+			result.ViewerURL = t.server.WatchURL(job.ID)
 		}
 		if job.State().TakenOver {
 			result.Notices = append(result.Notices[:len(result.Notices):len(result.Notices)], "a person has taken over this terminal")

@@ -17,6 +17,7 @@ import (
 	"github.com/mark3labs/mcp-go/server"
 
 	"bulkhead/backends"
+	"bulkhead/internal/authorize"
 	"bulkhead/internal/engine"
 	"bulkhead/internal/logging"
 )
@@ -42,6 +43,7 @@ type Identity struct{ Name, Title, Version, Instructions string }
 
 // Server is an MCP server over one engine.
 type Server struct {
+	// Engine is for a set's Register, which keeps of it only what its tools call.
 	Engine *engine.Engine
 	// Protocol is for what Add does not cover, such as resources and prompts.
 	Protocol *server.MCPServer
@@ -165,7 +167,7 @@ func Add[Arguments any](s *Server, tool Tool, handle func(context.Context, *Call
 			current.statesSuccess = tool.StatesSuccess
 		}
 		result, err := s.serveCall(ctx, request, attempt)
-		if suspended, ok := errors.AsType[*engine.Suspended](err); ok {
+		if suspended, ok := errors.AsType[*authorize.Suspended](err); ok {
 			return askFirst(suspended.Question), nil
 		}
 		if err != nil {
@@ -182,7 +184,7 @@ func Text(text string, structured any) *Result {
 }
 
 func refusalResult(err error) (*Result, error) {
-	refusal := engine.AsRefusal(err)
+	refusal := backends.AsRefusal(err)
 	if bad, ok := errors.AsType[*BadArgument](err); ok {
 		refusal = &backends.Refusal{Code: "bad_argument", Message: bad.Error(), Fix: "correct the argument and call again"}
 	}

@@ -4,11 +4,12 @@ import (
 	"strings"
 	"testing"
 
+	"bulkhead/internal/engine"
 	"bulkhead/internal/logging"
 )
 
 func TestTwoSetsCannotShareATool(t *testing.T) {
-	s := New(nil, Identity{}, logging.NewForwarder())
+	s := New(new(engine.Engine), Identity{}, logging.NewForwarder())
 	if err := s.Install(t.Context(), "first", Default{}); err != nil {
 		t.Fatal(err)
 	}

@@ -25,17 +25,26 @@ func (d Default) Identity() Identity {
 		Instructions: instructions}
 }
 
+// tools are the handlers of the default set.
+type tools struct {
+	server  *Server
+	engine  runner
+	history history
+	changes tracker
+}
+
 // Register implements Set.
 func (Default) Register(_ context.Context, s *Server) error {
+	t := &tools{server: s, engine: s.Engine, history: s.Engine.History, changes: s.Engine.Changes}
 	looks := protocol.ToolAnnotation{ReadOnlyHint: new(true), OpenWorldHint: new(false)}
 	Add(s, Tool{Name: "exec", Description: execOpening() + " or after wait_ms; a command still running goes on as a job for interact. " +
-		"Long output is cut in the middle, and read_output has the rest."}, s.exec)
-	Add(s, Tool{Name: "interact", Description: "Send input, keys or a signal to a job, or just wait for it. Waits as exec does, and returns the output since the last call."}, s.interact)
-	Add(s, Tool{Name: "read_output", Description: "Page through or search the retained output of a running or finished job.", Annotations: looks}, s.readOutput)
-	Add(s, Tool{Name: "list_jobs", Description: "List this workspace's running and past jobs, newest first.", Annotations: looks}, s.listJobs)
-	Add(s, Tool{Name: "sandbox_info", Description: "Describe what commands may read, write and reach. With job_id, give that job's receipt of the isolation in force.", Annotations: looks}, s.sandboxInfo)
+		"Long output is cut in the middle, and read_output has the rest."}, t.exec)
+	Add(s, Tool{Name: "interact", Description: "Send input, keys or a signal to a job, or just wait for it. Waits as exec does, and returns the output since the last call."}, t.interact)
+	Add(s, Tool{Name: "read_output", Description: "Page through or search the retained output of a running or finished job.", Annotations: looks}, t.readOutput)
+	Add(s, Tool{Name: "list_jobs", Description: "List this workspace's running and past jobs, newest first.", Annotations: looks}, t.listJobs)
+	Add(s, Tool{Name: "sandbox_info", Description: "Describe what commands may read, write and reach. With job_id, give that job's receipt of the isolation in force.", Annotations: looks}, t.sandboxInfo)
 	Add(s, Tool{Name: "changes", Description: "List the workspace files created, modified or deleted during a job, or since the server started. " +
-		"Under the review profile, list or diff the changes held for a person to apply.", Annotations: looks}, s.changes)
+		"Under the review profile, list or diff the changes held for a person to apply.", Annotations: looks}, t.listChanges)
 	return nil
 }
 

@@ -24,11 +24,11 @@ func (s *server) metrics(w http.ResponseWriter, r *http.Request) {
 			fmt.Fprintf(w, "bulkhead_%s{tenant=%q} %d\n", name, cmp.Or(t.name, "default"), value(t)) // a name is plain ASCII
 		}
 	}
-	each("jobs_running", "gauge", "Jobs that are starting or running.", func(t *tenant) int64 { return int64(t.server.Engine.Load().Running) })
-	each("jobs_limit", "gauge", "How many jobs may run at once.", func(t *tenant) int64 { return int64(t.server.Engine.Config().Settings.Jobs.MaxRunning) })
-	each("jobs_ended_total", "counter", "Jobs that ran and ended.", func(t *tenant) int64 { return t.server.Engine.Load().Ended })
-	each("jobs_refused_total", "counter", "Commands that were not started.", func(t *tenant) int64 { return t.server.Engine.Load().Refused })
-	each("sandboxes", "gauge", "Open sandboxes.", func(t *tenant) int64 { return int64(t.server.Engine.Load().Sandboxes) })
+	each("jobs_running", "gauge", "Jobs that are starting or running.", func(t *tenant) int64 { return int64(t.engine.Load().Running) })
+	each("jobs_limit", "gauge", "How many jobs may run at once.", func(t *tenant) int64 { return int64(t.engine.Config().Settings.Jobs.MaxRunning) })
+	each("jobs_ended_total", "counter", "Jobs that ran and ended.", func(t *tenant) int64 { return t.engine.Load().Ended })
+	each("jobs_refused_total", "counter", "Commands that were not started.", func(t *tenant) int64 { return t.engine.Load().Refused })
+	each("sandboxes", "gauge", "Open sandboxes.", func(t *tenant) int64 { return int64(t.engine.Load().Sandboxes) })
 	each("http_requests_open", "gauge", "Requests and streams in progress.", func(t *tenant) int64 { return t.calls.Load() + t.streams.Load() })
 	each("http_requests_total", "counter", "Requests with this tenant's token.", func(t *tenant) int64 { return t.requests.Load() })
 	each("http_busy_total", "counter", "Requests turned away as one too many.", func(t *tenant) int64 { return t.busy.Load() })

@@ -12,6 +12,7 @@ import (
 
 	"golang.org/x/net/netutil"
 
+	"bulkhead/internal/engine"
 	"bulkhead/internal/executor"
 	"bulkhead/internal/mcp"
 	"bulkhead/internal/web"
@@ -27,10 +28,17 @@ const (
 	lastWords = 5 * time.Second
 )
 
+// runner is all that the listener itself calls of engine.Engine.
+type runner interface {
+	Config() engine.Config
+	Load() engine.Load
+	Drain(context.Context)
+}
+
 // tenant is all that one token reaches.
 type tenant struct {
 	name     string
-	server   *mcp.Server
+	engine   runner
 	mcp      *mcp.HTTP
 	executor http.Handler
 
@@ -76,7 +84,7 @@ func (l *Listener) Serve(ctx context.Context, servers map[string]*mcp.Server, pa
 	waiting := patience()
 	var drains sync.WaitGroup
 	for _, t := range s.tenants {
-		drains.Go(func() { t.server.Engine.Drain(waiting) })
+		drains.Go(func() { t.engine.Drain(waiting) })
 	}
 	drains.Wait()
 	ending, cancel := context.WithTimeout(requests, lastWords)
@@ -101,7 +109,7 @@ func newServer(requests context.Context, o Options, servers map[string]*mcp.Serv
 	for _, g := range o.Grants {
 		if s.gate.Tokens[g.Name] = g.Token; g.Name != Monitor {
 			own := servers[g.Name]
-			t := &tenant{name: g.Name, server: own, mcp: own.HTTP(requests), executor: executor.Handler(own.Engine)}
+			t := &tenant{name: g.Name, engine: own.Engine, mcp: own.HTTP(requests), executor: executor.Handler(own.Engine)}
 			s.tenants, s.byName[g.Name] = append(s.tenants, t), t
 		}
 	}

@@ -12,8 +12,8 @@ import (
 	"bulkhead/backends"
 	"bulkhead/internal/alerts"
 	"bulkhead/internal/audit"
+	"bulkhead/internal/authorize"
 	"bulkhead/internal/changes"
-	"bulkhead/internal/engine"
 	"bulkhead/internal/headtail"
 	"bulkhead/internal/jobs/store"
 	"bulkhead/internal/web"
@@ -35,17 +35,17 @@ func (v *Viewer) route(mux *http.ServeMux) {
 	}{
 		"GET /api/server":           {Watch, v.server},
 		"GET /api/jobs":             {Watch, v.jobs},
-		"GET /api/jobs/{id}":        {Watch, func(r *http.Request) (any, error) { return v.engine.Receipt(r.PathValue("id")) }},
+		"GET /api/jobs/{id}":        {Watch, func(r *http.Request) (any, error) { return v.history.Receipt(r.PathValue("id")) }},
 		"GET /api/changes":          {Watch, v.changes},
 		"POST /api/jobs/{id}/stop":  {Control, v.stopJob},
 		"POST /api/changes/{verb}":  {Control, v.settle},
-		"GET /api/approvals":        {Control, func(*http.Request) (any, error) { list, _ := v.engine.Pending(); return list, nil }},
+		"GET /api/approvals":        {Control, func(*http.Request) (any, error) { list, _ := v.questions.List(); return list, nil }},
 		"POST /api/approvals/{ref}": {Control, v.decide},
 		// These two cover the user's other workspaces as well.
-		"GET /api/audit":  {Control, func(*http.Request) (any, error) { return audit.Recent(v.engine.AuditDir(), listed) }},
-		"GET /api/alerts": {Control, func(*http.Request) (any, error) { return v.engine.Alerts().List(alerts.Filter{Limit: listed}) }},
+		"GET /api/audit":  {Control, func(*http.Request) (any, error) { return audit.Recent(v.log.Dir(), listed) }},
+		"GET /api/alerts": {Control, func(*http.Request) (any, error) { return v.log.Alerts().List(alerts.Filter{Limit: listed}) }},
 		"POST /api/alerts/{id}/acknowledge": {Control, func(r *http.Request) (any, error) {
-			return v.engine.Alerts().Acknowledge(r.PathValue("id"), v.engine.Config().User)
+			return v.log.Alerts().Acknowledge(r.PathValue("id"), v.engine.Config().User)
 		}},
 	} {
 		mux.HandleFunc(pattern, func(w http.ResponseWriter, r *http.Request) {
@@ -64,7 +64,7 @@ const watchOnly = "this link can only watch; the one that Bulkhead printed when 
 
 func fail(w http.ResponseWriter, err error) {
 	status := http.StatusConflict
-	if engine.AsRefusal(err).Code == "unknown_job" {
+	if backends.AsRefusal(err).Code == "unknown_job" {
 		status = http.StatusNotFound
 	}
 	web.JSON(w, status, map[string]string{"error": err.Error()})
@@ -85,7 +85,7 @@ func (v *Viewer) server(*http.Request) (any, error) {
 }
 
 func (v *Viewer) jobs(r *http.Request) (any, error) {
-	records, total, err := v.engine.Jobs(store.Filter{Query: r.FormValue("query"), Status: r.FormValue("status"), Limit: listed})
+	records, total, err := v.history.Jobs(store.Filter{Query: r.FormValue("query"), Status: r.FormValue("status"), Limit: listed})
 	for i := range records {
 		records[i].Receipt, records[i].Labels, records[i].Command = nil, nil, fmt.Sprintf("%.300s", records[i].Command)
 	}
@@ -106,7 +106,7 @@ func (v *Viewer) decide(r *http.Request) (any, error) {
 	if err := decode(r, &answer); err != nil {
 		return nil, err
 	}
-	return true, v.engine.Decide(r.PathValue("ref"), engine.Answer{Approved: answer.Approved, Lasting: answer.Lasting, Via: "viewer"})
+	return true, v.questions.Decide(r.PathValue("ref"), authorize.Answer{Approved: answer.Approved, Lasting: answer.Lasting, Via: "viewer"})
 }
 
 // review is the pending changes as a person was shown them.
@@ -122,11 +122,11 @@ type review struct {
 const maxDiff = 1 << 20
 
 func (v *Viewer) review() (review, error) {
-	list, err := v.engine.PendingChanges()
+	list, err := v.tracker.Pending()
 	if err != nil {
 		return review{}, err
 	}
-	area, _ := v.engine.Area() // it has just been used
+	area, _ := v.tracker.Area() // it has just been used
 	digest := sha256.New()
 	patch := &headtail.Buffer{HeadLimit: maxDiff}
 	_, _ = fmt.Fprint(digest, list)
@@ -154,10 +154,10 @@ func (v *Viewer) settle(r *http.Request) (any, error) {
 	}
 	switch r.PathValue("verb") {
 	case "apply":
-		result, err := v.engine.Apply("viewer", request.Paths...)
+		result, err := v.tracker.Apply("viewer", request.Paths...)
 		return map[string]int{"applied": len(result.Applied), "held": len(result.Held)}, err
 	case "discard":
-		return true, v.engine.Discard("viewer", request.Paths...)
+		return true, v.tracker.Discard("viewer", request.Paths...)
 	}
 	return nil, errors.New("changes can be applied or discarded")
 }

@@ -7,8 +7,6 @@ import (
 	"time"
 
 	"github.com/coder/websocket"
-
-	"bulkhead/internal/engine"
 )
 
 // broadcast shares one source of events among all sockets.
@@ -24,10 +22,10 @@ func (b *broadcast) changed() <-chan struct{} {
 }
 
 // watchAlerts takes its inotify instance only once a browser has come.
-func watchAlerts(ctx context.Context, e *engine.Engine) func() *broadcast {
+func watchAlerts(ctx context.Context, log auditLog) func() *broadcast {
 	return sync.OnceValue(func() *broadcast {
 		b := &broadcast{next: make(chan struct{})}
-		if events, err := e.Alerts().Watch(ctx); err == nil { // without, alerts show at the next tick
+		if events, err := log.Alerts().Watch(ctx); err == nil { // without, alerts show at the next tick
 			go func() {
 				for range events {
 					b.mu.Lock()
@@ -65,7 +63,7 @@ func (v *Viewer) serveEvents(w http.ResponseWriter, r *http.Request) {
 	defer func() { _ = conn.CloseNow() }()
 	for ctx := conn.CloseRead(r.Context()); ; time.Sleep(2 * pause) {
 		jobs, alerts := v.engine.Changed(), v.alerts().changed()
-		_, approvals := v.engine.Pending()
+		_, approvals := v.questions.List()
 		if send(ctx, conn, websocket.MessageText, []byte("changed")) != nil {
 			return
 		}

@@ -11,8 +11,9 @@ import (
 
 	"github.com/coder/websocket"
 
-	"bulkhead/internal/engine"
+	"bulkhead/backends"
 	"bulkhead/internal/jobs"
+	"bulkhead/internal/record"
 	"bulkhead/internal/web"
 )
 
@@ -96,15 +97,15 @@ func (v *Viewer) state(id string) (state State, changed <-chan struct{}, ended b
 		state = State{Status: job.Receipt().Outcome.Status, Terminal: job.Terminal(), Cols: s.Size.Cols, Rows: s.Size.Rows, TakenOver: s.TakenOver, Ours: true}
 		return state, changed, s.Drained && state.Status != jobs.Running, nil
 	}
-	record, err := v.engine.Record(id)
-	return State{Status: record.Status, Terminal: record.Terminal, Cols: record.Cols, Rows: record.Rows}, nil, record.Status != jobs.Running, err
+	stored, err := v.history.Record(id)
+	return State{Status: stored.Status, Terminal: stored.Terminal, Cols: stored.Cols, Rows: stored.Rows}, nil, stored.Status != jobs.Running, err
 }
 
 func (v *Viewer) read(id string, stream int, offset int64) (u Update, more bool, err error) {
-	name := []string{engine.Stdout, engine.Stderr}[stream]
-	c, err := v.engine.Output(id, name, offset, chunk)
+	name := []string{record.Stdout, record.Stderr}[stream]
+	c, err := v.history.Output(id, name, offset, chunk)
 	if err == nil && c.Total-offset > backlog {
-		c, err = v.engine.Output(id, name, c.Total-backlog, chunk)
+		c, err = v.history.Output(id, name, c.Total-backlog, chunk)
 	}
 	return Update{Stream: stream, Data: c.Data, Next: c.Next, Skipped: c.Offset - offset}, c.Next < c.Total, err
 }
@@ -118,7 +119,7 @@ func (v *Viewer) serveStream(w http.ResponseWriter, r *http.Request) {
 		return
 	}
 	var offsets [2]int64
-	for i, name := range []string{engine.Stdout, engine.Stderr} {
+	for i, name := range []string{record.Stdout, record.Stderr} {
 		offset, _ := strconv.ParseUint(r.FormValue(name), 10, 63)
 		offsets[i] = int64(offset)
 	}
@@ -147,7 +148,7 @@ func (v *Viewer) serveStream(w http.ResponseWriter, r *http.Request) {
 	if r.Context().Err() != nil {
 		return // not a normal closure, so the page tries again
 	} else if err != nil {
-		_ = tell(map[string]string{"error": engine.AsRefusal(err).Message})
+		_ = tell(map[string]string{"error": backends.AsRefusal(err).Message})
 	}
 	_ = conn.Close(websocket.StatusNormalClosure, "")
 }
@@ -185,7 +186,7 @@ func (v *Viewer) obey(ctx context.Context, conn *websocket.Conn, id string, tell
 		default:
 			err = errors.New("take over the terminal before you type")
 		}
-		if err != nil && tell(map[string]string{"error": engine.AsRefusal(err).Message}) != nil {
+		if err != nil && tell(map[string]string{"error": backends.AsRefusal(err).Message}) != nil {
 			return
 		}
 	}

@@ -37,7 +37,12 @@ type Options struct {
 
 // Viewer is a running viewer.
 type Viewer struct {
-	engine  *engine.Engine
+	engine    runner
+	history   history
+	tracker   tracker
+	log       auditLog
+	questions questions
+
 	gate    *web.Gate
 	address *net.TCPAddr
 	stop    func()
@@ -55,14 +60,15 @@ func Start(ctx context.Context, e *engine.Engine, o Options) (*Viewer, error) {
 	}
 	ctx, cancel := context.WithCancel(ctx)
 	host, _, _ := net.SplitHostPort(o.Address)
-	v := &Viewer{engine: e, address: listener.Addr().(*net.TCPAddr), watchers: map[string]int{}, alerts: watchAlerts(ctx, e),
+	v := &Viewer{engine: e, history: e.History, tracker: e.Changes, log: e.Log, questions: e.Questions,
+		address: listener.Addr().(*net.TCPAddr), watchers: map[string]int{}, alerts: watchAlerts(ctx, e.Log),
 		gate: &web.Gate{InQuery: true, Hosts: []string{host}, Refuse: o.Refuse,
 			Tokens: map[string]string{Control: cmp.Or(o.ControlToken, web.NewToken()), Watch: cmp.Or(o.WatchToken, web.NewToken())}}}
 	mux := http.NewServeMux()
 	if v.route(mux); o.Routes != nil {
 		o.Routes(v, mux)
 	}
-	server, leave := web.NewServer(ctx, v.gate.Guard(mux)), e.Attend()
+	server, leave := web.NewServer(ctx, v.gate.Guard(mux)), e.Questions.Attend()
 	if o.Unattended {
 		leave()
 	}

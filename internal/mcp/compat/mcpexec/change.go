@@ -129,7 +129,7 @@ func (s *server) remember(before, patch object) {
 			entry.Previous["sandboxing"] = at(before, section, "sandboxing")
 		}
 		s.mu.Lock()
-		s.changes = latest(append(s.changes, entry), keptChanges)
+		s.pastChanges = latest(append(s.pastChanges, entry), keptChanges)
 		s.mu.Unlock()
 		log(logging.Notice, "mcp-server", "the configuration changed", "section", section, "changeId", entry.ID)
 	}

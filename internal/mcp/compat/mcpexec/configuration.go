@@ -132,7 +132,7 @@ func (s *server) updateAudit(ctx context.Context, call *mcp.Call, a auditArgumen
 	if err != nil {
 		return nil, err
 	}
-	result["currentLogFile"] = audit.CurrentFile(s.engine.AuditDir())
+	result["currentLogFile"] = audit.CurrentFile(s.audit.Dir())
 	result["note"] = howToMoveTheLog
 	if len(ignored) > 0 {
 		result["notApplied"] = ignored
@@ -198,14 +198,14 @@ func (s *server) configurationHistory(_ context.Context, _ *mcp.Call, a struct {
 }) (any, error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	return object{"history": append([]change{}, latest(s.changes, a.Limit)...), "totalChanges": len(s.changes), "limit": a.Limit}, nil
+	return object{"history": append([]change{}, latest(s.pastChanges, a.Limit)...), "totalChanges": len(s.pastChanges), "limit": a.Limit}, nil
 }
 
 func (s *server) rollback(ctx context.Context, call *mcp.Call, a struct {
 	ChangeID string `json:"changeId" required:"true" doc:"An id from get_configuration_history."`
 }) (any, error) {
 	s.mu.Lock()
-	changes := s.changes
+	changes := s.pastChanges
 	s.mu.Unlock()
 	i := slices.IndexFunc(changes, func(c change) bool { return c.ID == a.ChangeID })
 	if i < 0 {
@@ -258,7 +258,7 @@ func (s *server) manage(ctx context.Context, call *mcp.Call, names managedList, 
 }
 
 func (s *server) auditConfig(context.Context, *mcp.Call, none) (any, error) {
-	return object{"auditConfig": s.settings().Logging.Audit, "currentLogFile": audit.CurrentFile(s.engine.AuditDir()), "environmentVariables": object{
+	return object{"auditConfig": s.settings().Logging.Audit, "currentLogFile": audit.CurrentFile(s.audit.Dir()), "environmentVariables": object{
 		prefix + "AUDIT_LOG": cmp.Or(variable("AUDIT_LOG"), "not set"), prefix + "LOG_DIR": cmp.Or(variable("LOG_DIR"), "not set")}}, nil
 }
 

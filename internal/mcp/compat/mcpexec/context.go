@@ -17,6 +17,8 @@ import (
 	"bulkhead/internal/logging"
 	"bulkhead/internal/mcp"
 	"bulkhead/internal/mcp/compat"
+	"bulkhead/internal/record"
+	"bulkhead/internal/shell"
 )
 
 func (s *server) addContextTools() {
@@ -34,39 +36,13 @@ func (s *server) addContextTools() {
 	})
 }
 
-// resume takes up where the last server with this policy left off, if the settings ask for that.
-func (s *server) resume() {
-	s.historyFrom = s.began
-	if !s.startup.Context.Persistence || s.engine.Err() != nil {
-		return
-	}
-	var err error
-	if s.historyFrom, err = s.engine.ResumeSession(); err != nil {
-		log(logging.Warning, "context-manager", "the last session could not be resumed", "error", err)
-	}
-	if !s.startup.Context.PreserveDirectory {
-		s.engine.Chdir("")
-	}
-}
-
-func (s *server) persist() {
-	s.mu.Lock() // so that an older state is never written over a newer
-	defer s.mu.Unlock()
-	if !s.settings().Context.Persistence {
-		return
-	}
-	if err := s.engine.SaveSession(s.historyFrom); err != nil {
-		log(logging.Warning, "context-manager", "the session could not be saved", "error", err)
-	}
-}
-
-// history is this set's part of the workspace's, oldest first.
-func (s *server) history() ([]store.Record, error) {
+// pastCommands is this set's part of the workspace's history, oldest first.
+func (s *server) pastCommands() ([]store.Record, error) {
 	s.mu.Lock()
 	from, size := s.historyFrom, s.settings().Context.MaxHistory
 	s.mu.Unlock()
 	const others = 1000 // room for what other tools have run in between
-	records, _, err := s.engine.Jobs(store.Filter{Limit: size + others})
+	records, _, err := s.history.Jobs(store.Filter{Limit: size + others})
 	slices.Reverse(records)
 	return latest(slices.DeleteFunc(records, func(r store.Record) bool { return r.Labels["intent"] == "" || r.Started.Before(from) }), size), err
 }
@@ -74,12 +50,13 @@ func (s *server) history() ([]store.Record, error) {
 func (s *server) getContext(_ context.Context, _ *mcp.Call, a struct {
 	ID string `json:"sessionId" doc:"A session, in place of the context of execute_command."`
 }) (any, error) {
-	id := s.engine.Session()
-	cwd, exported := s.engine.SessionState()
-	if one, err := s.session(a.ID); err == nil {
+	id := s.audit.ServerID()
+	cwd := s.currentDir()
+	exported := mapped(shell.Flatten(s.engine.Shell().Over(nil).Env), s.audit.Redact)
+	if one, err := s.interactiveJob(a.ID); err == nil {
 		id, cwd, exported = a.ID, one.job.Receipt().Cwd, mapped(one.request.Env, audit.Redact)
 	}
-	history, err := s.history()
+	history, err := s.pastCommands()
 	d := s.document()
 	d.heading(2, "Current Context")
 	d.field("Session ID", d.code(id))
@@ -99,7 +76,7 @@ func (s *server) getHistory(_ context.Context, _ *mcp.Call, a struct {
 	if err != nil {
 		return nil, &mcp.BadArgument{Path: "filter", Problem: "is not an RE2 regex: " + err.Error()}
 	}
-	history, err := s.history()
+	history, err := s.pastCommands()
 	history = slices.DeleteFunc(history, func(r store.Record) bool { return !pattern.MatchString(r.Command) && !pattern.MatchString(r.Purpose) })
 	if a.Limit > 0 {
 		history = latest(history, a.Limit)
@@ -124,14 +101,14 @@ func (s *server) recall(r store.Record) (mark, summary string) {
 	switch {
 	case r.Status == jobs.Running:
 		return "⏳", "It is still running."
-	case r.Reason == engine.Typed:
+	case r.Reason == reasonTyped:
 		return "⌨️", "It was sent to a session."
 	case r.ExitCode == nil:
 		return "❌", r.Note
 	}
 	var starts [2]string
-	for i, stream := range []string{engine.Stdout, engine.Stderr} {
-		chunk, err := s.engine.Output(r.ID, stream, 0, 1024)
+	for i, stream := range []string{record.Stdout, record.Stderr} {
+		chunk, err := s.history.Output(r.ID, stream, 0, 1024)
 		if starts[i] = text.Clean(chunk.Data); err != nil {
 			starts[i] = "Its output is no longer retained."
 		}
@@ -146,7 +123,8 @@ func (s *server) recall(r store.Record) (mark, summary string) {
 func (s *server) setDirectory(ctx context.Context, call *mcp.Call, a struct {
 	Directory string `json:"directory" required:"true" min:"1"`
 }) (any, error) {
-	entered, err := s.engine.Run(ctx, engine.Request{Command: "pwd", Session: true, Cwd: a.Directory, Purpose: "set the working directory", Caller: call.Caller(ctx)}, engine.Bound{Bytes: 1024})
+	request := engine.Request{Command: "pwd", Stateful: true, Cwd: a.Directory, Purpose: "set the working directory", Caller: call.Caller(ctx)}
+	entered, err := compat.Run(ctx, s.engine, s.history, request, compat.Bound{Bytes: 1024})
 	if code := entered.Receipt.Outcome.ExitCode; err == nil && (code == nil || *code != 0) {
 		err = fmt.Errorf("it could not be entered: %s", entered.Stderr)
 	}
@@ -154,7 +132,7 @@ func (s *server) setDirectory(ctx context.Context, call *mcp.Call, a struct {
 		message, err := failure("The directory was not changed", "", err)
 		return object{"success": false, "directory": a.Directory, "message": message}, err
 	}
-	s.engine.Chdir(entered.Receipt.Cwd)
+	s.engine.Shell().Chdir(entered.Receipt.Cwd)
 	s.persist()
 	log(logging.Info, "context-manager", "the working directory changed", "directory", entered.Receipt.Cwd)
 	return object{"success": true, "directory": entered.Receipt.Cwd, "message": "Commands now start in " + entered.Receipt.Cwd + "."}, nil
@@ -182,7 +160,7 @@ func (s *server) fileChanges(history []store.Record, since time.Time) []object {
 		return object{"type": c.Kind, "path": filepath.Join(s.engine.Workspace(), c.Path), "timestamp": compat.Time(at), "commandId": id}
 	}
 	if s.engine.Reviewing() {
-		if pending, err := s.engine.PendingChanges(); err == nil {
+		if pending, err := s.changes.Pending(); err == nil {
 			return mapped(latest(pending, keptFileChanges), func(c changes.Change) object { return entry(c, time.Now(), "") })
 		}
 	}
@@ -192,10 +170,10 @@ func (s *server) fileChanges(history []store.Record, since time.Time) []object {
 		if r.Status == jobs.Running {
 			at = time.Now()
 		}
-		if r.Started.Before(s.began) || at.Before(since) || r.Status == jobs.Refused || r.Reason == engine.Typed {
+		if r.Started.Before(s.began) || at.Before(since) || r.Status == jobs.Refused || r.Reason == reasonTyped {
 			continue
 		}
-		observed, _ := s.engine.Observed(r.ID) // history has just listed it
+		observed, _ := s.changes.Observed(r.ID) // history has just listed it
 		for _, c := range latest(observed.Changes, keptFileChanges) {
 			list = append(list, entry(c, at, r.ID))
 		}
@@ -211,12 +189,12 @@ func (s *server) getChanges(_ context.Context, _ *mcp.Call, a struct {
 	if err != nil {
 		return nil, fmt.Errorf("since: %w", err)
 	}
-	history, err := s.history()
+	history, err := s.pastCommands()
 	return s.fileChanges(history, since), err
 }
 
 func (s *server) intentSummary(context.Context, *mcp.Call, none) (any, error) {
-	history, err := s.history()
+	history, err := s.pastCommands()
 	categories, o := map[string]int{}, s.settings().Output
 	for _, r := range history {
 		categories[r.Labels["intent"]]++

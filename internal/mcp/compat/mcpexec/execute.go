@@ -9,11 +9,13 @@ import (
 	"strings"
 	"time"
 
+	"bulkhead/backends"
 	"bulkhead/internal/engine"
 	"bulkhead/internal/jobs"
 	"bulkhead/internal/logging"
 	"bulkhead/internal/mcp"
 	"bulkhead/internal/mcp/compat"
+	"bulkhead/internal/record"
 	"bulkhead/internal/rules"
 )
 
@@ -43,7 +45,7 @@ func (t terminalSize) size() *jobs.Size {
 // request translates a command and the choice of a shell.
 func (l launch) request(command string, shell any) (engine.Request, error) {
 	env, err := compat.Variables("env", l.Env)
-	r := engine.Request{Session: true, Cwd: l.Cwd, Env: env, Purpose: l.AIContext}
+	r := engine.Request{Stateful: true, Cwd: l.Cwd, Env: env, Purpose: l.AIContext}
 	words := append([]string{command}, l.Args...)
 	switch name, _ := shell.(string); { // some clients send a boolean as text when the schema allows either
 	case shell == nil, shell == true, name == "true":
@@ -77,7 +79,7 @@ func (s *server) execute(ctx context.Context, call *mcp.Call, a executeArguments
 		return s.openTerminal(ctx, call, request, a.size(), true)
 	}
 	request.Timeout = cmp.Or(time.Duration(a.Timeout*float64(time.Millisecond)), millis(s.settings().Security.Timeout))
-	text, _, err := s.guarded(ctx, call, request, "", func(ctx context.Context, call *mcp.Call, request engine.Request) (string, error) {
+	text, err := s.guarded(ctx, call, request, func(ctx context.Context, call *mcp.Call, request engine.Request) (string, error) {
 		return s.run(ctx, call, request, a.Env)
 	})
 	return text, err
@@ -85,7 +87,7 @@ func (s *server) execute(ctx context.Context, call *mcp.Call, a executeArguments
 
 // run waits for a command. A refusal is a result, as a failure is.
 func (s *server) run(ctx context.Context, call *mcp.Call, request engine.Request, env map[string]string) (string, error) {
-	before, _ := s.engine.SessionState()
+	before := s.currentDir()
 	job, err := s.engine.Start(ctx, request)
 	result := execution{request: request, kind: kindOf(request)}
 	if refused, ok := errors.AsType[*engine.Refused](err); ok && refused.Code != "bad_argument" {
@@ -94,7 +96,7 @@ func (s *server) run(ctx context.Context, call *mcp.Call, request engine.Request
 	} else if err != nil {
 		return "", err
 	}
-	result.notices = s.engine.Export(env)
+	result.notices = s.engine.Shell().Export(env)
 	log(logging.Info, "command-executor", "a command started", "job", job.ID, "commandType", result.kind.commandType)
 	for !job.Ended() && ctx.Err() == nil {
 		call.Wait(ctx, job, request.Timeout+time.Minute, nil)
@@ -104,13 +106,13 @@ func (s *server) run(ctx context.Context, call *mcp.Call, request engine.Request
 	}
 	now := s.settings()
 	if !now.Context.PreserveDirectory {
-		s.engine.Chdir(before)
+		s.engine.Shell().Chdir(before)
 	}
 	s.persist()
 	result.receipt = job.Receipt()
-	result.stdout, result.whole = s.collect(job.ID, engine.Stdout, now.Output, now.Output.MaxLength)
-	result.stderr, _ = s.collect(job.ID, engine.Stderr, now.Output, (now.Output.MaxLength+1)/2)
-	if observed, err := s.engine.Observed(job.ID); err == nil {
+	result.stdout, result.whole = s.collect(job.ID, record.Stdout, now.Output, now.Output.MaxLength)
+	result.stderr, _ = s.collect(job.ID, record.Stderr, now.Output, (now.Output.MaxLength+1)/2)
+	if observed, err := s.changes.Observed(job.ID); err == nil {
 		result.changed = observed.Changes
 	}
 	return result.render(now), nil
@@ -118,7 +120,7 @@ func (s *server) run(ctx context.Context, call *mcp.Call, request engine.Request
 
 // refusalText tells a command that was forbidden from one that could not start.
 func refusalText(err error) string {
-	code := engine.AsRefusal(err).Code
+	code := backends.AsRefusal(err).Code
 	forbidden := []string{rules.CodeBlocked, rules.CodeNotAllowed, rules.CodeOperator, rules.CodeOutside, rules.CodeUnparseable, rules.CodeRisk}
 	if slices.Contains(forbidden, code) || strings.HasPrefix(code, "approval_") || strings.HasPrefix(code, "evaluator_") {
 		log(logging.Warning, "security-validator", "a command was blocked", "code", code)
@@ -131,14 +133,14 @@ func refusalText(err error) string {
 func (s *server) collect(id, stream string, o output, length int) (text string, whole bool) {
 	const allRetained = 64 << 20
 	limit := min(cmp.Or(o.MaxCollected, allRetained), allRetained)
-	head, err := s.engine.Output(id, stream, 0, limit)
+	head, err := s.history.Output(id, stream, 0, limit)
 	if err != nil {
 		return "[" + explain(err) + "]", false
 	} else if head.Offset == 0 && head.Next == head.Total {
 		return excerpt(o.clean(head.Data), "", 0, length)
 	}
 	start := head.Data[:jobs.WholeRunes(head.Data[:min(len(head.Data), limit/4)])]
-	tail, err := s.engine.OutputTail(id, stream, int64(len(start)), limit-len(start))
+	tail, err := compat.Tail(s.history, id, stream, int64(len(start)), limit-len(start))
 	if err != nil {
 		return "[" + explain(err) + "]", false
 	}

@@ -33,7 +33,7 @@ func (s *server) keepTime() {
 
 // sweep ends the sessions that have been idle for too long, and reports whether any is still running.
 func (s *server) sweep(now *settings) (running bool) {
-	for _, one := range s.sessions() {
+	for _, one := range s.interactiveJobs() {
 		limit := millis(map[bool]int64{false: now.Sessions.Timeout, true: now.Viewer.Timeout}[one.job.Terminal()])
 		if running = running || !one.job.Ended(); limit > 0 && time.Since(one.job.State().Active) > limit {
 			s.forget(one)

@@ -54,7 +54,7 @@ func (s *server) report(_ context.Context, _ *mcp.Call, a struct {
 	if err != nil {
 		return nil, err
 	}
-	t, err := audit.Report(s.engine.AuditDir(), filter)
+	t, err := audit.Report(s.audit.Dir(), filter)
 	counts := func(key string, counts []audit.Count) []object {
 		return mapped(counts, func(c audit.Count) object { return object{key: c.Name, "count": c.Count} })
 	}
@@ -114,7 +114,7 @@ func (s *server) export(_ context.Context, _ *mcp.Call, a struct {
 			return fmt.Sprintf("</logs>\n<totalEntries>%d</totalEntries>\n</auditLogs>", count)
 		}}
 	var out exported
-	err = layout.Export(&out, s.engine.AuditDir(), a.Format, filter)
+	err = layout.Export(&out, s.audit.Dir(), a.Format, filter)
 	return out.String(), pastDamage(err)
 }
 
@@ -192,7 +192,7 @@ func rowOf(r *audit.Record) []audit.Cell {
 }
 
 func (s *server) alerts(filter alerts.Filter) ([]alerts.Alert, error) {
-	list, err := s.engine.Alerts().List(filter)
+	list, err := s.audit.Alerts().List(filter)
 	return slices.DeleteFunc(list, func(a alerts.Alert) bool { return a.Record.Workspace != s.engine.Workspace() }), err
 }
 
@@ -225,10 +225,10 @@ func (s *server) acknowledge(_ context.Context, _ *mcp.Call, a struct {
 		return result, err
 	}
 	// The name is only the client's word, and the log says so.
-	if err := s.engine.Audit(audit.Record{Kind: audit.KindApproval, Command: "acknowledge " + a.ID, Details: object{"kind": "alert", "via": "client", "by": a.By}}); err != nil {
+	if err := s.audit.Append(audit.Record{Kind: audit.KindApproval, Command: "acknowledge " + a.ID, Details: object{"kind": "alert", "via": "client", "by": a.By}}); err != nil {
 		return nil, err
 	}
-	acknowledged, err := s.engine.Alerts().Acknowledge(a.ID, a.By)
+	acknowledged, err := s.audit.Alerts().Acknowledge(a.ID, a.By)
 	if acknowledged {
 		result["success"], result["message"] = true, "The alert was acknowledged."
 	}

@@ -20,7 +20,7 @@ const noSession = "there is no such terminal session"
 
 func (s *server) routes(since time.Time) func(*viewer.Viewer, *http.ServeMux) {
 	return func(v *viewer.Viewer, mux *http.ServeMux) {
-		ofSession := func(pattern string, serve func(http.ResponseWriter, *http.Request, *session)) {
+		ofSession := func(pattern string, serve func(http.ResponseWriter, *http.Request, *interactiveJob)) {
 			mux.HandleFunc(pattern, func(w http.ResponseWriter, r *http.Request) {
 				if one, ok := s.terminals.Get(r.PathValue("id")); ok {
 					serve(w, r, one)
@@ -33,23 +33,23 @@ func (s *server) routes(since time.Time) func(*viewer.Viewer, *http.ServeMux) {
 			web.JSON(w, http.StatusOK, object{"status": "healthy", "uptime": time.Since(since).Milliseconds(), "sessions": len(s.terminals.All()), "connections": v.Watchers("")})
 		})
 		mux.HandleFunc("GET /api/sessions", func(w http.ResponseWriter, _ *http.Request) { web.JSON(w, http.StatusOK, s.watchable(v)) })
-		ofSession("GET /api/sessions/{id}/status", func(w http.ResponseWriter, _ *http.Request, one *session) {
+		ofSession("GET /api/sessions/{id}/status", func(w http.ResponseWriter, _ *http.Request, one *interactiveJob) {
 			web.JSON(w, http.StatusOK, watched(v, one))
 		})
-		ofSession("GET /terminal/{id}/view", func(w http.ResponseWriter, r *http.Request, _ *session) { v.ServePage(w, r) })
-		ofSession("GET /terminal/{id}", func(w http.ResponseWriter, r *http.Request, one *session) { s.stream(v, w, r, one) })
+		ofSession("GET /terminal/{id}/view", func(w http.ResponseWriter, r *http.Request, _ *interactiveJob) { v.ServePage(w, r) })
+		ofSession("GET /terminal/{id}", func(w http.ResponseWriter, r *http.Request, one *interactiveJob) { s.stream(v, w, r, one) })
 	}
 }
 
-func watched(v *viewer.Viewer, one *session) object {
+func watched(v *viewer.Viewer, one *interactiveJob) object {
 	described := pick(one.describe(), object{"sessionId": true, "command": true, "startTime": true, "lastActivity": true, "status": true})
 	described["viewerCount"], described["url"] = v.Watchers(one.job.ID), pageOf(v, one.job.ID)
 	return described
 }
 
 func (s *server) watchable(v *viewer.Viewer) object {
-	sessions := mapped(s.terminals.All(), func(one *session) object { return watched(v, one) })
-	return object{"sessions": sessions, "total": len(sessions)}
+	interactiveJobs := mapped(s.terminals.All(), func(one *interactiveJob) object { return watched(v, one) })
+	return object{"sessions": interactiveJobs, "total": len(interactiveJobs)}
 }
 
 // refuse answers a terminal's socket with a close code, which is all that a browser lets its script see.
@@ -68,7 +68,7 @@ func refuse(w http.ResponseWriter, r *http.Request, status int, message string) 
 }
 
 // stream sends a terminal's scrollback, and then what it writes. The other end can resize it, and nothing else.
-func (s *server) stream(v *viewer.Viewer, w http.ResponseWriter, r *http.Request, one *session) {
+func (s *server) stream(v *viewer.Viewer, w http.ResponseWriter, r *http.Request, one *interactiveJob) {
 	conn, err := websocket.Accept(w, r, nil)
 	if err != nil {
 		return

@@ -15,6 +15,7 @@ import (
 
 	"github.com/google/uuid"
 
+	"bulkhead/internal/authorize"
 	"bulkhead/internal/engine"
 	"bulkhead/internal/jobs"
 	"bulkhead/internal/logging"
@@ -22,11 +23,11 @@ import (
 	"bulkhead/internal/mcp/compat"
 )
 
-// keptSessions of each kind stay readable after they have ended.
-const keptSessions = 100
+// keptEnded jobs of each kind stay readable after they have ended.
+const keptEnded = 100
 
-// session is a job that takes input. Its id is the job's.
-type session struct {
+// interactiveJob is a job that takes input, which the tools call a session. Its id is the job's.
+type interactiveJob struct {
 	job     *jobs.Job
 	command string
 	request engine.Request // what started the job
@@ -55,21 +56,21 @@ func isShell(program string) bool {
 
 // failure is how the tools that answer in Markdown report that a session could not be had.
 func failure(what string, text string, err error) (any, error) {
-	if _, suspended := errors.AsType[*engine.Suspended](err); suspended || err == nil {
+	if _, suspended := errors.AsType[*authorize.Suspended](err); suspended || err == nil {
 		return text, err
 	}
 	return "❌ " + what + ": " + refusalText(err), nil
 }
 
 // begin starts a job as a session.
-func (s *server) begin(ctx context.Context, request engine.Request, command string) (*session, error) {
+func (s *server) begin(ctx context.Context, request engine.Request, command string) (*interactiveJob, error) {
 	table := &s.pipes
 	if request.Terminal != nil {
 		table = &s.terminals
 	}
 	request.ID = uuid.NewString()
-	started := &session{command: command, request: request}
-	started.request.Caller = engine.Caller{}
+	started := &interactiveJob{command: command, request: request}
+	started.request.Caller = authorize.Caller{}
 	_, err := table.Add(started, func() (_ *jobs.Job, err error) {
 		started.job, err = s.engine.Start(ctx, request)
 		return started.job, err
@@ -80,7 +81,7 @@ func (s *server) begin(ctx context.Context, request engine.Request, command stri
 	return started, err
 }
 
-func (s *server) announce(title string, started *session) *document {
+func (s *server) announce(title string, started *interactiveJob) *document {
 	receipt, d := started.job.Receipt(), s.document()
 	d.heading(2, title)
 	d.field("Session ID", d.code(receipt.ID))
@@ -106,7 +107,7 @@ func (s *server) startPipes(ctx context.Context, call *mcp.Call, a struct {
 		return nil, err
 	}
 	request.OpenStdin = true
-	text, _, err := s.guarded(ctx, call, request, "", func(ctx context.Context, _ *mcp.Call, request engine.Request) (string, error) {
+	text, err := s.guarded(ctx, call, request, func(ctx context.Context, _ *mcp.Call, request engine.Request) (string, error) {
 		started, err := s.begin(ctx, request, request.Text())
 		if err != nil {
 			return "", err
@@ -135,8 +136,8 @@ func (s *server) startTerminal(ctx context.Context, call *mcp.Call, a struct {
 // openTerminal runs a program in a terminal, or else a shell into which it types the request's command, if there is one.
 func (s *server) openTerminal(ctx context.Context, call *mcp.Call, request engine.Request, size *jobs.Size, watched bool) (any, error) {
 	request.Terminal = size
-	text, _, err := s.guarded(ctx, call, request, "", func(ctx context.Context, _ *mcp.Call, request engine.Request) (string, error) {
-		program, typeIn := request, func(*session) error { return nil }
+	text, err := s.guarded(ctx, call, request, func(ctx context.Context, _ *mcp.Call, request engine.Request) (string, error) {
+		program, typeIn := request, func(*interactiveJob) error { return nil }
 		if request.Argv == nil {
 			program.Command, program.Shell, program.Argv = "", "", []string{cmp.Or(request.Shell, userShell())}
 		}
@@ -145,12 +146,12 @@ func (s *server) openTerminal(ctx context.Context, call *mcp.Call, request engin
 			if err != nil {
 				return "", err
 			}
-			typeIn = func(started *session) error {
+			typeIn = func(started *interactiveJob) error {
 				// A terminal cuts a long line short, and echoes it early, until the shell's editor is reading.
 				ready, cancel := context.WithTimeout(ctx, settling)
 				defer cancel()
 				_ = started.job.AwaitInput(ready)
-				defer s.engine.RememberTyped(request, receipt)
+				defer s.rememberTyped(request, receipt)
 				return s.engine.Send(ctx, started.job, jobs.Input{Data: []byte(request.Command + "\r")})
 			}
 		}
@@ -177,7 +178,7 @@ type sessionID struct {
 	ID string `json:"sessionId" required:"true"`
 }
 
-func (s *server) session(id string) (*session, error) {
+func (s *server) interactiveJob(id string) (*interactiveJob, error) {
 	if found, ok := s.pipes.Get(id); ok {
 		return found, nil
 	} else if found, ok := s.terminals.Get(id); ok {
@@ -186,9 +187,9 @@ func (s *server) session(id string) (*session, error) {
 	return nil, fmt.Errorf("the session %.64q was not found; list_sessions has those that exist", id)
 }
 
-func (s *server) sessions() []*session {
+func (s *server) interactiveJobs() []*interactiveJob {
 	all := append(s.pipes.All(), s.terminals.All()...)
-	slices.SortFunc(all, func(a, b *session) int { return a.job.Receipt().Started.Compare(b.job.Receipt().Started) })
+	slices.SortFunc(all, func(a, b *interactiveJob) int { return a.job.Receipt().Started.Compare(b.job.Receipt().Started) })
 	return all
 }
 
@@ -196,7 +197,7 @@ func (a sessionID) failed(err error) (any, error) {
 	return object{"success": false, "error": explain(err), "sessionId": a.ID}, nil
 }
 
-func (one *session) status() string {
+func (one *interactiveJob) status() string {
 	switch o := one.job.Receipt().Outcome; {
 	case o.Status == jobs.Running:
 		return "running"
@@ -206,7 +207,7 @@ func (one *session) status() string {
 	return "error"
 }
 
-func (one *session) describe() object {
+func (one *interactiveJob) describe() object {
 	r := one.job.Receipt()
 	described := object{"sessionId": r.ID, "sessionType": map[bool]string{false: "regular", true: "terminal"}[one.job.Terminal()], "command": one.command,
 		"startTime": compat.Time(r.Started), "lastActivity": compat.Time(one.job.State().Active), "status": one.status(), "cwd": r.Cwd,
@@ -218,14 +219,14 @@ func (one *session) describe() object {
 }
 
 func (s *server) listSessions(context.Context, *mcp.Call, none) (any, error) {
-	all := s.sessions()
-	regular := len(slices.DeleteFunc(slices.Clone(all), func(one *session) bool { return one.job.Terminal() }))
-	return object{"sessions": mapped(all, (*session).describe), "totalSessions": len(all), "regularSessions": regular,
+	all := s.interactiveJobs()
+	regular := len(slices.DeleteFunc(slices.Clone(all), func(one *interactiveJob) bool { return one.job.Terminal() }))
+	return object{"sessions": mapped(all, (*interactiveJob).describe), "totalSessions": len(all), "regularSessions": regular,
 		"terminalSessions": len(all) - regular, "maxSessions": s.settings().Sessions.Max}, nil
 }
 
 func (s *server) sessionStatus(_ context.Context, _ *mcp.Call, a sessionID) (any, error) {
-	one, err := s.session(a.ID)
+	one, err := s.interactiveJob(a.ID)
 	if err != nil {
 		return a.failed(err)
 	}
@@ -238,7 +239,7 @@ func (s *server) sessionStatus(_ context.Context, _ *mcp.Call, a sessionID) (any
 }
 
 // end returns once a session's processes are gone and its end is recorded.
-func (s *server) end(one *session, sig syscall.Signal) {
+func (s *server) end(one *interactiveJob, sig syscall.Signal) {
 	if !one.job.Terminal() && sig == syscall.SIGTERM {
 		one.job.SetGrace(5 * time.Second)
 	}
@@ -247,13 +248,13 @@ func (s *server) end(one *session, sig syscall.Signal) {
 	s.forget(one)
 }
 
-func (s *server) forget(one *session) {
+func (s *server) forget(one *interactiveJob) {
 	s.pipes.Delete(one.job.ID)
 	s.terminals.Delete(one.job.ID)
 }
 
 func (s *server) kill(_ context.Context, _ *mcp.Call, a sessionID) (any, error) {
-	one, err := s.session(a.ID)
+	one, err := s.interactiveJob(a.ID)
 	if err != nil {
 		return a.failed(err)
 	}
@@ -265,7 +266,7 @@ func (s *server) terminate(_ context.Context, _ *mcp.Call, a struct {
 	sessionID
 	Force bool `json:"force" default:"false" doc:"Use SIGKILL at once."`
 }) (any, error) {
-	one, err := s.session(a.ID)
+	one, err := s.interactiveJob(a.ID)
 	if err == nil && !one.job.Terminal() {
 		err = errors.New("it has no terminal; use kill_session")
 	}

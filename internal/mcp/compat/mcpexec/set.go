@@ -11,11 +11,13 @@ import (
 
 	protocol "github.com/mark3labs/mcp-go/mcp"
 
-	"bulkhead/internal/engine"
+	"bulkhead/backends"
 	"bulkhead/internal/jobs"
 	"bulkhead/internal/logging"
 	"bulkhead/internal/mcp"
 	"bulkhead/internal/mcp/compat"
+	"bulkhead/internal/record"
+	"bulkhead/internal/viewer"
 	"bulkhead/policy"
 )
 
@@ -36,29 +38,41 @@ func (*Set) Identity() mcp.Identity { return mcp.Identity{Name: "mcp-exec", Vers
 // server is the set over one engine.
 type server struct {
 	Set
-	mcp    *mcp.Server
-	engine *engine.Engine
-	life   context.Context
-	began  time.Time
+	mcp       *mcp.Server
+	engine    runner
+	history   history
+	changes   tracker
+	audit     auditLog
+	questions questions
+	newEntry  func(record.Command) *record.Entry
+	newViewer func(viewer.Options) (*viewer.Viewer, error)
+
+	life  context.Context
+	began time.Time
 
 	current  atomic.Pointer[settings]
 	changing sync.Mutex // held from reading the settings to replacing them, which may take a person's approval
 	window   window
 
-	pipes, terminals jobs.Table[*session]
+	pipes, terminals jobs.Table[*interactiveJob]
 
-	mu            sync.Mutex
-	changes       []change // oldest first, as are the confirmations
-	confirmations []*confirmation
-	historyFrom   time.Time
+	mu          sync.Mutex
+	pastChanges []change // of the settings, oldest first
+	historyFrom time.Time
 }
 
 func (s *server) settings() *settings { return s.current.Load() }
 
 // Register implements mcp.Set.
 func (set *Set) Register(ctx context.Context, m *mcp.Server) error {
-	s := &server{Set: *set, mcp: m, engine: m.Engine, life: ctx, began: time.Now()}
-	s.pipes.MaxEnded, s.terminals.MaxEnded = keptSessions, keptSessions
+	e := m.Engine
+	s := &server{
+		Set: *set, mcp: m, life: ctx, began: time.Now(),
+		engine: e, history: e.History, changes: e.Changes, audit: e.Log, questions: e.Questions,
+		newEntry:  func(command record.Command) *record.Entry { return record.NewEntry(e.Log, e.History, command) },
+		newViewer: func(options viewer.Options) (*viewer.Viewer, error) { return viewer.Start(ctx, e, options) },
+	}
+	s.pipes.MaxEnded, s.terminals.MaxEnded = keptEnded, keptEnded
 	s.apply(new(settings), &s.startup)
 	s.resume()
 	s.enterAllowedDirectory()
@@ -102,7 +116,7 @@ func indented(value any) string { return compat.JSON(value, "  ") }
 
 // explain words an error, with its fix if it has one.
 func explain(err error) string {
-	refusal := engine.AsRefusal(err)
+	refusal := backends.AsRefusal(err)
 	if !errors.Is(err, refusal) {
 		return err.Error()
 	}

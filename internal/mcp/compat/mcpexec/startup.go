@@ -91,10 +91,10 @@ func configurePolicy(c *engine.Config, operator security, s *security) (err erro
 // enterAllowedDirectory moves the shell to an allowed directory if it is in none, where every command would be refused.
 func (s *server) enterAllowedDirectory() {
 	allowed := s.startup.Security.AllowedDirectories
-	current, _ := s.engine.SessionState()
+	current := s.currentDir()
 	first := slices.IndexFunc(allowed, isDirectory)
 	if first >= 0 && !policy.BeneathAny(current, allowed) && !policy.BeneathAny(s.engine.Workspace(), allowed) {
-		s.engine.Chdir(allowed[first])
+		s.engine.Shell().Chdir(allowed[first])
 	}
 }
 

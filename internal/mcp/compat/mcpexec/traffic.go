@@ -8,11 +8,13 @@ import (
 	"syscall"
 	"time"
 
+	"bulkhead/backends"
 	"bulkhead/internal/engine"
 	"bulkhead/internal/jobs"
 	"bulkhead/internal/jobs/text"
 	"bulkhead/internal/mcp"
 	"bulkhead/internal/mcp/compat"
+	"bulkhead/internal/record"
 )
 
 const (
@@ -27,7 +29,7 @@ func (s *server) send(ctx context.Context, call *mcp.Call, a struct {
 	Newline bool   `json:"addNewline" default:"true"`
 }) (any, error) {
 	const what = "The input could not be sent"
-	one, err := s.session(a.ID)
+	one, err := s.interactiveJob(a.ID)
 	if err != nil {
 		return failure(what, "", err)
 	}
@@ -65,22 +67,33 @@ func (s *server) send(ctx context.Context, call *mcp.Call, a struct {
 	}
 	request := engine.Request{Command: command, Cwd: one.job.Receipt().Cwd, Purpose: one.request.Purpose}
 	request.Labels = kindOf(request).labels()
-	result, _, err := s.guarded(ctx, call, request, "", func(ctx context.Context, _ *mcp.Call, request engine.Request) (string, error) {
+	result, err := s.guarded(ctx, call, request, func(ctx context.Context, _ *mcp.Call, request engine.Request) (string, error) {
 		receipt, err := s.engine.Permit(ctx, request)
 		if err == nil {
 			err = deliver(ctx)
 		}
 		if err == nil {
-			s.engine.RememberTyped(request, receipt)
+			s.rememberTyped(request, receipt)
 		}
 		return d.String(), err
 	})
 	return failure(what, result, err)
 }
 
+// reasonTyped is the reason in history of a command that was typed into a running shell, whose outcome is not known.
+const reasonTyped = "typed"
+
+// rememberTyped puts a command that was permitted in history, once it has been sent.
+func (s *server) rememberTyped(request engine.Request, receipt backends.Receipt) {
+	receipt.Cwd = request.Cwd
+	receipt.Ended = time.Now()
+	receipt.Outcome = backends.Outcome{Status: jobs.Exited, Reason: reasonTyped}
+	s.newEntry(record.Command{ID: receipt.ID, Purpose: request.Purpose, Labels: request.Labels}).Save(receipt, nil)
+}
+
 // shellReads reports whether input would be run as a command. It would not if another program is waiting for it, or if
 // the terminal is asking for a password. What is typed ahead of a busy shell does reach the shell.
-func (one *session) shellReads(ctx context.Context) bool {
+func (one *interactiveJob) shellReads(ctx context.Context) bool {
 	first, _, _ := strings.Cut(one.request.Text(), " ")
 	underShell := isShell(first)
 	if program, err := one.job.Foreground(); !underShell && (err != nil || !isShell(program.Name)) {
@@ -101,7 +114,7 @@ func (one *session) shellReads(ctx context.Context) bool {
 }
 
 func (s *server) read(_ context.Context, _ *mcp.Call, a sessionID) (any, error) {
-	one, err := s.session(a.ID)
+	one, err := s.interactiveJob(a.ID)
 	if err != nil {
 		return a.failed(err)
 	}
@@ -124,8 +137,8 @@ func (s *server) read(_ context.Context, _ *mcp.Call, a sessionID) (any, error) 
 	one.mu.Lock()
 	defer one.mu.Unlock()
 	var dropped int64
-	for i, stream := range []string{engine.Stdout, engine.Stderr} {
-		chunk, err := s.engine.OutputTail(a.ID, stream, one.offsets[i], now.Sessions.BufferBytes)
+	for i, stream := range []string{record.Stdout, record.Stderr} {
+		chunk, err := compat.Tail(s.history, a.ID, stream, one.offsets[i], now.Sessions.BufferBytes)
 		if err != nil {
 			return a.failed(fmt.Errorf("its output could not be read: %w", err))
 		}
@@ -144,7 +157,7 @@ func (s *server) read(_ context.Context, _ *mcp.Call, a sessionID) (any, error) 
 
 // scrollback returns a terminal's last lines, raw, and the offset at which they start.
 func (s *server) scrollback(id string) (lines []byte, offset int64, err error) {
-	chunk, err := s.engine.OutputTail(id, engine.Stdout, 0, 1<<20)
+	chunk, err := compat.Tail(s.history, id, record.Stdout, 0, 1<<20)
 	lines = lastLines(chunk.Data, s.settings().Viewer.BufferSize)
 	return lines, chunk.Next - int64(len(lines)), err
 }

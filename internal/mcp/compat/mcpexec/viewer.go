@@ -104,7 +104,7 @@ func (s *server) startViewer(o viewerSection) error {
 	since := time.Now()
 	// Beyond loopback a token travels in the clear, so nobody is given control there.
 	local := isLoopback(o.Host)
-	v, err := viewer.Start(s.life, s.engine, viewer.Options{Address: net.JoinHostPort(o.Host, strconv.Itoa(o.Port)), WatchToken: o.AuthToken,
+	v, err := s.newViewer(viewer.Options{Address: net.JoinHostPort(o.Host, strconv.Itoa(o.Port)), WatchToken: o.AuthToken,
 		ControlToken: s.window.control, Routes: s.routes(since), Refuse: refuse, Unattended: !s.startup.Viewer.Enabled || !local})
 	if err != nil {
 		return fmt.Errorf("the viewer could not start: %w", err)
@@ -147,7 +147,7 @@ func (s *server) toggleViewer(ctx context.Context, call *mcp.Call, a struct {
 }
 
 func (s *server) viewerStatus() string {
-	d, o, v, sessions := s.document(), s.settings().Viewer, s.window.viewer.Load(), s.terminals.All()
+	d, o, v, interactiveJobs := s.document(), s.settings().Viewer, s.window.viewer.Load(), s.terminals.All()
 	status := "disabled"
 	if v != nil {
 		status, o.Port = "enabled and running", v.Address().Port
@@ -156,13 +156,13 @@ func (s *server) viewerStatus() string {
 	d.field("Status", status)
 	d.field("Host", o.Host)
 	d.field("Port", strconv.Itoa(o.Port))
-	d.field("Active Sessions", strconv.Itoa(len(sessions)))
+	d.field("Active Sessions", strconv.Itoa(len(interactiveJobs)))
 	if v == nil {
 		return d.String()
 	}
 	d.field("Uptime", fmt.Sprintf("%ds", int(time.Since(v.since).Seconds())))
 	d.field("URL", v.URL(viewer.Watch, "/"))
-	for _, one := range sessions {
+	for _, one := range interactiveJobs {
 		d.line(strings.Join([]string{"- " + d.code(one.job.ID), pageOf(v.Viewer, one.job.ID), fmt.Sprintf("(viewers: %d)", v.Watchers(one.job.ID))}, " "))
 	}
 	return d.String()

@@ -8,7 +8,8 @@ import (
 
 	protocol "github.com/mark3labs/mcp-go/mcp"
 
-	"bulkhead/internal/engine"
+	"bulkhead/backends"
+	"bulkhead/internal/authorize"
 	"bulkhead/internal/mcp"
 	"bulkhead/internal/rules"
 )
@@ -82,12 +83,12 @@ func (t *Set) answer(ctx context.Context, line []byte) object {
 	} else if err := mcp.Decode(payload, &a, true); err != nil {
 		return failure(protocol.INVALID_PARAMS, err.Error())
 	}
-	r, _, err := t.run(ctx, a, engine.Caller{})
+	r, _, err := t.run(ctx, a, authorize.Caller{})
 	switch {
-	case err != nil && engine.AsRefusal(err).Code == rules.CodeNotAllowed:
+	case err != nil && backends.AsRefusal(err).Code == rules.CodeNotAllowed:
 		return failure(executionError, "command not allowed")
 	case err != nil:
-		return failure(executionError, message(engine.AsRefusal(err)))
+		return failure(executionError, message(backends.AsRefusal(err)))
 	case rpc:
 		return object{"jsonrpc": "2.0", "id": request.ID, "result": r}
 	}

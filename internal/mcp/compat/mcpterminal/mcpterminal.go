@@ -14,6 +14,7 @@ import (
 	protocol "github.com/mark3labs/mcp-go/mcp"
 
 	"bulkhead/backends"
+	"bulkhead/internal/authorize"
 	"bulkhead/internal/engine"
 	"bulkhead/internal/jobs"
 	"bulkhead/internal/mcp"
@@ -25,6 +26,9 @@ import (
 // What applies where neither a flag nor a call says.
 const defaultTimeout, defaultOutput = 30 * time.Second, 1 << 20
 
+// mostOutput is the largest limit that a call can name.
+const mostOutput = 5 << 20
+
 // Set is the set of tools. Its fields are the original's flags, nil where not given. A call can only narrow them.
 type Set struct {
 	AllowedCommands          []string
@@ -32,7 +36,14 @@ type Set struct {
 	// LineProtocol is "plain" or "jsonrpc" for the first generation's protocol in place of MCP.
 	LineProtocol string
 
-	engine *engine.Engine
+	engine  runner
+	history compat.Outputs
+}
+
+// runner is all that this set calls of engine.Engine.
+type runner interface {
+	compat.Starter
+	Policy() policy.Policy
 }
 
 // Identity implements mcp.Set.
@@ -48,6 +59,7 @@ func (t *Set) Configure(c *engine.Config) error {
 	case t.LineProtocol != "" && t.LineProtocol != "plain" && t.LineProtocol != "jsonrpc":
 		return fmt.Errorf("--line-protocol is %q; use plain or jsonrpc", t.LineProtocol)
 	}
+	compat.Retain(c, *cmp.Or(t.MaxOutputSize, new(mostOutput)))
 	p := &c.Policy
 	if t.AllowedCommands != nil {
 		p.Rules.Allow = append([]string{}, p.Rules.Allow...)
@@ -104,7 +116,9 @@ type result struct {
 
 // Register implements mcp.Set.
 func (t *Set) Register(_ context.Context, s *mcp.Server) error {
-	if t.engine = s.Engine; t.LineProtocol != "" {
+	t.engine = s.Engine
+	t.history = s.Engine.History
+	if t.LineProtocol != "" {
 		s.Stdio = t.serveLines
 	}
 	s.OnUnknownTool(func(name string) (*mcp.Result, error) { return nil, fmt.Errorf("%s: %.100s", "Unknown tool", name) })
@@ -129,7 +143,7 @@ func (t *Set) Register(_ context.Context, s *mcp.Server) error {
 	return nil
 }
 
-func (t *Set) run(ctx context.Context, a arguments, caller engine.Caller) (result, backends.Receipt, error) {
+func (t *Set) run(ctx context.Context, a arguments, caller authorize.Caller) (result, backends.Receipt, error) {
 	ceiling := t.engine.Policy().Timeout
 	asked := time.Duration(cmp.Or(a.TimeoutMS, a.SnakeTimeout) * float64(time.Millisecond))
 	timeout, output := cmp.Or(asked, ceiling, defaultTimeout), int(cmp.Or(a.MaxOutputSize, a.SnakeOutput))
@@ -143,7 +157,7 @@ func (t *Set) run(ctx context.Context, a arguments, caller engine.Caller) (resul
 	} else if len(a.SnakeAllowed) > 0 {
 		request.Rules = &policy.Rules{Allow: a.SnakeAllowed}
 	}
-	ran, err := t.engine.Run(ctx, request, engine.Bound{Bytes: output, Together: true})
+	ran, err := compat.Run(ctx, t.engine, t.history, request, compat.Bound{Bytes: output, Together: true})
 	receipt := ran.Receipt
 	if refused, ok := errors.AsType[*engine.Refused](err); ok {
 		return result{}, refused.Receipt, named(refused.Refusal, a.Command)
@@ -190,6 +204,6 @@ func fail(err error) (*mcp.Result, error) {
 	if bad, ok := errors.AsType[*mcp.BadArgument](err); ok {
 		return nil, mcp.ProtocolError(protocol.INTERNAL_ERROR, "Invalid arguments: "+bad.Path+": "+bad.Problem, nil)
 	}
-	refusal := engine.AsRefusal(err)
+	refusal := backends.AsRefusal(err)
 	return nil, mcp.ProtocolError(protocol.INTERNAL_ERROR, message(refusal), refusal)
 }

@@ -12,10 +12,11 @@ import (
 	"time"
 
 	"bulkhead/backends"
-	"bulkhead/internal/engine"
+	"bulkhead/internal/authorize"
 	"bulkhead/internal/jobs"
 	"bulkhead/internal/mcp"
 	"bulkhead/internal/mcp/compat"
+	"bulkhead/internal/record"
 )
 
 // result is what both tools return. Every key of the contract's is always there.
@@ -77,7 +78,7 @@ func mode(pty bool) *string {
 // take returns the newest of a stream's unread output, and how many bytes before that were passed over. While the job
 // runs, half a character stays for the next result.
 func (t *Set) take(receipt backends.Receipt, stream string, offset *int64) (output string, dropped int64, err error) {
-	chunk, err := t.engine.OutputTail(receipt.ID, stream, *offset, t.outputBytes)
+	chunk, err := compat.Tail(t.history, receipt.ID, stream, *offset, t.outputBytes)
 	if err != nil {
 		return "", 0, err
 	}
@@ -91,14 +92,14 @@ func (t *Set) take(receipt backends.Receipt, stream string, offset *int64) (outp
 }
 
 // resultOf drains the session's output.
-func (t *Set) resultOf(s *session, receipt backends.Receipt) result {
+func (t *Set) resultOf(s *process, receipt backends.Receipt) result {
 	o := receipt.Outcome
 	ended := o.Status != jobs.Running
 	r := result{Mode: mode(s.job.Terminal()), Status: o.Status, Remarks: compat.RemarksOf(receipt),
 		DurationMS: cmp.Or(receipt.Ended, time.Now()).Sub(receipt.Started).Milliseconds()}
 	r.Notices, s.told = r.Notices[min(s.told, len(r.Notices)):], len(r.Notices)
-	stdout, droppedOut, lostOut := t.take(receipt, engine.Stdout, &s.offsets[0])
-	stderr, droppedErr, lostErr := t.take(receipt, engine.Stderr, &s.offsets[1])
+	stdout, droppedOut, lostOut := t.take(receipt, record.Stdout, &s.offsets[0])
+	stderr, droppedErr, lostErr := t.take(receipt, record.Stderr, &s.offsets[1])
 	if lost := cmp.Or(lostOut, lostErr); lost != nil {
 		r.Notices = append(slices.Clip(r.Notices), "the output could not be read: "+lost.Error())
 	}
@@ -189,7 +190,7 @@ func fail(err error) (*mcp.Result, error) {
 // failIn words an error of a command whose mode is known. It passes on those that are not a result's to tell.
 func failIn(pty bool, err error) (*mcp.Result, error) {
 	_, bad := errors.AsType[*mcp.BadArgument](err)
-	if _, suspended := errors.AsType[*engine.Suspended](err); bad || suspended {
+	if _, suspended := errors.AsType[*authorize.Suspended](err); bad || suspended {
 		return nil, err
 	}
 	if refusal, ok := errors.AsType[*backends.Refusal](err); ok {

@@ -10,6 +10,7 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"syscall"
 	"time"
 	"unicode/utf8"
 
@@ -19,11 +20,10 @@ import (
 
 	"bulkhead/internal/engine"
 	"bulkhead/internal/jobs"
-	"bulkhead/internal/jobs/store"
 	"bulkhead/internal/mcp"
 	"bulkhead/internal/mcp/compat"
+	"bulkhead/internal/record"
 	"bulkhead/internal/tomlfile"
-	"bulkhead/policy"
 )
 
 // Set is the set of tools.
@@ -31,12 +31,20 @@ type Set struct {
 	shell       string // empty for the sandbox's bash
 	outputBytes int
 	idle        time.Duration
-	engine      *engine.Engine
-	sessions    jobs.Table[*session]
+	engine      runner
+	history     compat.Outputs
+	processes   jobs.Table[*process]
 }
 
-// session is a command that a later call may come back to.
-type session struct {
+// runner is all that this set calls of engine.Engine.
+type runner interface {
+	Start(context.Context, engine.Request) (*jobs.Job, error)
+	Send(context.Context, *jobs.Job, jobs.Input) error
+	Signal(*jobs.Job, syscall.Signal)
+}
+
+// process is a command that a later call may come back to, by what the tools call a session id.
+type process struct {
 	job *jobs.Job
 
 	mu      sync.Mutex // held for the whole of a call
@@ -52,14 +60,11 @@ func (t *Set) Configure(c *engine.Config) error {
 	t.shell = env.Text("SHELL_COMMANDS_SHELL")
 	t.outputBytes = env.Int("SHELL_COMMANDS_MAX_OUTPUT_BYTES", 256<<10, 1<<10, 10<<20)
 	t.idle = milliseconds(env.Int("SHELL_COMMANDS_SESSION_IDLE_TIMEOUT_MS", 600_000, 5000, 86_400_000))
-	t.sessions.MaxRunning, t.sessions.MaxEnded = env.Int("SHELL_COMMANDS_MAX_CONCURRENT_PROCESSES", 8, 1, 64), 256
+	t.processes.MaxRunning, t.processes.MaxEnded = env.Int("SHELL_COMMANDS_MAX_CONCURRENT_PROCESSES", 8, 1, 64), 256
 	if t.idle > engine.DefaultIdle {
 		c.Settings.Jobs.IdleTimeout = cmp.Or(c.Settings.Jobs.IdleTimeout, &tomlfile.Duration{Duration: t.idle})
 	}
-	// Unread output is read back from what is retained, of which half is the stream's end.
-	if needed := int64(2 * t.outputBytes); c.Settings.Jobs.OutputPerJob.Bytes == 0 && needed > store.DefaultQuota().JobBytes {
-		c.Settings.Jobs.OutputPerJob.Bytes = policy.Size(needed)
-	}
+	compat.Retain(c, t.outputBytes)
 	return env.Err
 }
 
@@ -71,12 +76,13 @@ func (t *Set) Identity() mcp.Identity {
 		Instructions: fmt.Sprintf("Start a command with exec_command. If it returns a session_id, go on with interact_with_process. "+
 			"Up to %d processes run at once, each stream holds %d unread bytes, and a session ends after %d ms with no call. "+
 			"When a result lists denials, the sandbox blocked something: tell the user the fix that it names.",
-			t.sessions.MaxRunning, t.outputBytes, t.idle.Milliseconds())}
+			t.processes.MaxRunning, t.outputBytes, t.idle.Milliseconds())}
 }
 
 // Register implements mcp.Set.
 func (t *Set) Register(_ context.Context, s *mcp.Server) error {
 	t.engine = s.Engine
+	t.history = s.Engine.History
 	tool := func(name, description string) mcp.Tool {
 		return mcp.Tool{Name: name, Description: description, OutputSchema: outputSchema(), Lenient: true, StatesSuccess: true, Fail: fail,
 			Annotations: protocol.ToolAnnotation{ReadOnlyHint: new(false), DestructiveHint: new(true), IdempotentHint: new(false), OpenWorldHint: new(true)}}
@@ -129,12 +135,12 @@ func (t *Set) exec(ctx context.Context, call *mcp.Call, a execArguments) (*mcp.R
 	if err != nil {
 		return failIn(a.Pty, err)
 	}
-	s := new(session)
+	s := new(process)
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	request.Shell = t.shell
 	request.Caller = call.Caller(ctx)
-	if s.job, err = t.sessions.Add(s, func() (*jobs.Job, error) { return t.engine.Start(ctx, request) }); err != nil {
+	if s.job, err = t.processes.Add(s, func() (*jobs.Job, error) { return t.engine.Start(ctx, request) }); err != nil {
 		return failIn(a.Pty, err)
 	}
 	if request.Stdin == nil && a.Stdin != "" {
@@ -147,21 +153,21 @@ func (t *Set) exec(ctx context.Context, call *mcp.Call, a execArguments) (*mcp.R
 }
 
 // report ends a call. It forgets a session whose exit it tells of, and otherwise starts the idle clock.
-func (t *Set) report(s *session) *mcp.Result {
+func (t *Set) report(s *process) *mcp.Result {
 	receipt := s.job.Receipt()
 	if receipt.Outcome.Status == jobs.Running {
 		t.expireLater(s)
 	} else {
-		t.sessions.Delete(s.job.ID)
+		t.processes.Delete(s.job.ID)
 	}
 	return compat.Stamp(t.resultOf(s, receipt).wrap(), receipt)
 }
 
-func (t *Set) expireLater(s *session) {
+func (t *Set) expireLater(s *process) {
 	id := s.job.ID
 	s.expiry = time.AfterFunc(t.idle, func() {
-		if s, ok := t.sessions.Get(id); ok {
-			t.sessions.Delete(id)
+		if s, ok := t.processes.Get(id); ok {
+			t.processes.Delete(id)
 			s.job.Stop(jobs.Idle, jobs.Grace)
 		}
 	})
@@ -181,11 +187,11 @@ func (t *Set) interact(ctx context.Context, _ *mcp.Call, a interactArguments) (*
 	if uuid.Validate(a.SessionID) != nil {
 		return nil, &mcp.BadArgument{Path: "session_id", Problem: "must be a UUID"}
 	}
-	s, ok := t.sessions.Get(a.SessionID)
+	s, ok := t.processes.Get(a.SessionID)
 	if ok {
 		s.mu.Lock()
 		defer s.mu.Unlock()
-		_, ok = t.sessions.Get(a.SessionID) // the call before may have reported its exit
+		_, ok = t.processes.Get(a.SessionID) // the call before may have reported its exit
 	}
 	if !ok {
 		return nil, fmt.Errorf("unknown session %s: it has expired, or its exit has been reported", a.SessionID)
@@ -210,9 +216,9 @@ func (t *Set) interact(ctx context.Context, _ *mcp.Call, a interactArguments) (*
 }
 
 // hasUnread reports whether the next result would have output. Half a character does not count.
-func (t *Set) hasUnread(s *session) bool {
-	for i, stream := range []string{engine.Stdout, engine.Stderr} {
-		chunk, err := t.engine.OutputTail(s.job.ID, stream, s.offsets[i], 2*utf8.UTFMax)
+func (t *Set) hasUnread(s *process) bool {
+	for i, stream := range []string{record.Stdout, record.Stderr} {
+		chunk, err := compat.Tail(t.history, s.job.ID, stream, s.offsets[i], 2*utf8.UTFMax)
 		if err == nil && jobs.WholeRunes(chunk.Data) > 0 {
 			return true
 		}
@@ -220,7 +226,7 @@ func (t *Set) hasUnread(s *session) bool {
 	return false
 }
 
-func (t *Set) act(ctx context.Context, s *session, a interactArguments) error {
+func (t *Set) act(ctx context.Context, s *process, a interactArguments) error {
 	switch {
 	case a.Signal != "" && (a.Input != "" || a.CloseStdin):
 		return errors.New("signal cannot be combined with input or close_stdin")

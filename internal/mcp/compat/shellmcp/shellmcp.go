@@ -11,9 +11,12 @@ import (
 
 	protocol "github.com/mark3labs/mcp-go/mcp"
 
+	"bulkhead/backends"
 	"bulkhead/internal/engine"
 	"bulkhead/internal/mcp"
 	"bulkhead/internal/mcp/compat"
+	"bulkhead/internal/record"
+	"bulkhead/policy"
 )
 
 // The original bounds neither time nor output. The operator's --timeout replaces this one.
@@ -23,11 +26,20 @@ const defaultTimeout, outputBytes = 10 * time.Minute, 1 << 20
 type Set struct{}
 
 // Configure implements mcp.Set.
-func (Set) Configure(*engine.Config) error { return nil }
+func (Set) Configure(c *engine.Config) error {
+	compat.Retain(c, outputBytes)
+	return nil
+}
 
 // Identity implements mcp.Set.
 func (Set) Identity() mcp.Identity {
 	return mcp.Identity{Name: "ShellCommandExecutor", Version: "1.0.0"}
+}
+
+// runner is all that this set calls of engine.Engine.
+type runner interface {
+	compat.Starter
+	Policy() policy.Policy
 }
 
 type arguments struct {
@@ -47,6 +59,7 @@ func (r result) wrap() *mcp.Result { return mcp.Text(compat.JSON(r, ""), r) }
 
 // Register implements mcp.Set.
 func (Set) Register(_ context.Context, s *mcp.Server) error {
+	var commands runner = s.Engine
 	tool := mcp.Tool{Name: "run_shell_command", Lenient: true, Fail: fail,
 		Description: "Run a shell command to its end, and return its exit code and output. Nothing carries over to the next call."}
 	mcp.Add(s, tool, func(ctx context.Context, call *mcp.Call, a arguments) (*mcp.Result, error) {
@@ -55,10 +68,10 @@ func (Set) Register(_ context.Context, s *mcp.Server) error {
 			return nil, err
 		}
 		request := engine.Request{Command: a.Command, Shell: "/bin/sh", Cwd: a.Cwd, Env: env, Caller: call.Caller(ctx)}
-		if s.Engine.Policy().Timeout == 0 {
+		if commands.Policy().Timeout == 0 {
 			request.Timeout = defaultTimeout
 		}
-		ran, err := s.Engine.Run(ctx, request, engine.Bound{Bytes: outputBytes})
+		ran, err := compat.Run(ctx, commands, s.Engine.History, request, compat.Bound{Bytes: outputBytes})
 		if err != nil {
 			return nil, err
 		}
@@ -67,12 +80,12 @@ func (Set) Register(_ context.Context, s *mcp.Server) error {
 	return nil
 }
 
-func resultOf(ran engine.Collected) result {
+func resultOf(ran compat.Collected) result {
 	r := result{ExitCode: -1, Stdout: strings.TrimSuffix(ran.Stdout, "\n"), Stderr: strings.TrimSuffix(ran.Stderr, "\n"), Remarks: compat.RemarksOf(ran.Receipt)}
 	if o := ran.Receipt.Outcome; o.Signal == "" && o.ExitCode != nil {
 		r.ExitCode = *o.ExitCode
 	}
-	for i, stream := range []string{engine.Stdout, engine.Stderr} {
+	for i, stream := range []string{record.Stdout, record.Stderr} {
 		if ran.Omitted[i] > 0 {
 			r.Notices = append(slices.Clip(r.Notices), fmt.Sprintf("the last %d bytes of %s are left out; send large output to a file", ran.Omitted[i], stream))
 		}
@@ -85,7 +98,7 @@ func fail(err error) (*mcp.Result, error) {
 	if bad, ok := errors.AsType[*mcp.BadArgument](err); ok {
 		return nil, mcp.ProtocolError(protocol.INVALID_PARAMS, "Invalid arguments for tool run_shell_command: "+bad.Error(), nil)
 	}
-	refusal := engine.AsRefusal(err)
+	refusal := backends.AsRefusal(err)
 	out := result{ExitCode: -1, Stderr: refusal.Error()}.wrap()
 	out.IsError = !slices.Contains([]string{"bad_cwd", "not_found", "not_executable"}, refusal.Code)
 	return out, nil

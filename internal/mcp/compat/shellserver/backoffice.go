@@ -10,6 +10,7 @@ import (
 	"strings"
 	"time"
 
+	"bulkhead/backends"
 	"bulkhead/internal/engine"
 	"bulkhead/internal/executor"
 	"bulkhead/internal/jobs/store"
@@ -20,8 +21,8 @@ import (
 )
 
 // startBackoffice serves the original's routes beside the viewer's, whose page takes the place of the original's.
-func (t *Set) startBackoffice(ctx context.Context) error {
-	v, err := viewer.Start(ctx, t.engine, viewer.Options{Address: t.backoffice, ControlToken: t.token, Routes: t.route, Refuse: refuse})
+func (t *Set) startBackoffice(ctx context.Context, e *engine.Engine) error {
+	v, err := viewer.Start(ctx, e, viewer.Options{Address: t.backoffice, ControlToken: t.token, Routes: t.route, Refuse: refuse})
 	if err != nil { // a second client's server finds the port taken, and must still run commands
 		t.Say("the backoffice is off: %v (BACKOFFICE_PORT)", err)
 	} else if t.token != "" {
@@ -157,7 +158,7 @@ func (t *Set) relay(call func(http.ResponseWriter, *http.Request, string) (any, 
 			return nil, statusError{http.StatusBadRequest, errors.New("there is no executor; set EXECUTION_BACKEND=remote")}
 		}
 		body, err := call(w, r, r.PathValue("id"))
-		if err != nil && engine.AsRefusal(err).Code == "not_found" {
+		if err != nil && backends.AsRefusal(err).Code == "not_found" {
 			return nil, statusError{http.StatusNotFound, err}
 		} else if err != nil {
 			return nil, statusError{http.StatusBadGateway, err}
@@ -167,7 +168,7 @@ func (t *Set) relay(call func(http.ResponseWriter, *http.Request, string) (any, 
 }
 
 func (t *Set) historyEntry(r *http.Request) (any, error) {
-	entries, err := t.history()
+	entries, err := t.entries()
 	if i := slices.IndexFunc(entries, func(e entry) bool { return e.ID == r.PathValue("id") }); i >= 0 {
 		return object{"entry": t.detail(entries[i], true)}, nil
 	} else if err != nil {
@@ -177,16 +178,16 @@ func (t *Set) historyEntry(r *http.Request) (any, error) {
 }
 
 // processes lists this server's executions, newest first and without their output.
-func (t *Set) processes(most int, status, query string) (list []record, total, matching int, err error) {
-	records, err := t.records(mostRetained, func(r store.Record) bool { return r.Labels[labelServer] == t.engine.Session() && hasOutput(r) })
-	list = []record{}
+func (t *Set) processes(most int, status, query string) (list []executionRecord, total, matching int, err error) {
+	records, err := t.records(mostRetained, func(r store.Record) bool { return r.Labels[labelServer] == t.serverID && hasOutput(r) })
+	list = []executionRecord{}
 	for _, stored := range records {
 		if (status != "" && status != "all" && status != storedStatus(stored)) || !strings.Contains(strings.ToLower(stored.Command), strings.ToLower(query)) {
 			continue
 		} else if matching++; len(list) == most {
 			continue
 		}
-		if receipt, err := t.engine.Receipt(stored.ID); err == nil {
+		if receipt, err := t.history.Receipt(stored.ID); err == nil {
 			r, _ := t.record(receipt, false) // its stored record has just been read
 			list = append(list, r)
 		}
@@ -207,7 +208,7 @@ func (t *Set) listExecutions(_ context.Context, _ *mcp.Call, a listExecutionsArg
 
 func (t *Set) dashboard(r *http.Request) (any, error) {
 	const tailBytes, mostTails = 4096, 10
-	entries, noHistory := t.history()
+	entries, noHistory := t.entries()
 	files, noFiles := t.files()
 	running, _, _, noRunning := t.processes(mostProcesses, "running", "")
 	recent, _, _, noRecent := t.processes(10, "", "")

@@ -14,6 +14,7 @@ import (
 	"github.com/google/uuid"
 
 	"bulkhead/backends"
+	"bulkhead/internal/authorize"
 	"bulkhead/internal/engine"
 	"bulkhead/internal/jobs"
 	"bulkhead/internal/mcp"
@@ -23,7 +24,7 @@ import (
 
 // The labels that history keeps with a job, so that its record can be rebuilt.
 const (
-	labelServer  = "shellserver.server" // the audit session that ran it; only what went through shell_execute has one
+	labelServer  = "shellserver.server" // the id of the server that ran it; only what went through shell_execute has one
 	labelMode    = "shellserver.mode"
 	labelDir     = "shellserver.dir" // as the host sees it
 	labelDefault = "shellserver.default"
@@ -43,15 +44,8 @@ const (
 // execution is what only this server knows of a job. Variables may be secret, so they are not kept in history.
 type execution struct {
 	variables  map[string]string
-	written    [2]counter
+	written    [2]compat.Counter
 	transition atomic.Value // why an adaptive run went to the background
-}
-
-type counter struct{ atomic.Int64 }
-
-func (c *counter) Write(p []byte) (int, error) {
-	c.Add(int64(len(p)))
-	return len(p), nil
 }
 
 type executeArguments struct {
@@ -108,7 +102,7 @@ func (t *Set) allowed(a executeArguments) error {
 	return t.unavailable("", "")
 }
 
-func (t *Set) caller(ctx context.Context, call *mcp.Call) engine.Caller {
+func (t *Set) caller(ctx context.Context, call *mcp.Call) authorize.Caller {
 	caller := call.Caller(ctx)
 	if !t.elicit {
 		caller.Ask = nil
@@ -139,7 +133,7 @@ func (t *Set) labels(a executeArguments, dir string) map[string]string {
 	if t.classify && rules.PlainlySafe(rules.Command{Text: a.Command, Dir: dir}) {
 		class = "basic_safe"
 	}
-	return map[string]string{labelServer: t.engine.Session(), labelMode: a.Mode, labelDir: dir, labelDefault: t.currentDir(), labelClass: class,
+	return map[string]string{labelServer: t.serverID, labelMode: a.Mode, labelDir: dir, labelDefault: t.currentDir(), labelClass: class,
 		labelMost: strconv.Itoa(a.MaxOutput), labelQuiet: strconv.FormatBool(!a.CaptureStderr), labelAccess: string(t.engine.Policy().Access)}
 }
 
@@ -243,11 +237,11 @@ type executionArguments struct {
 }
 
 func (t *Set) getExecution(ctx context.Context, _ *mcp.Call, a executionArguments) (any, error) {
-	stored, err := t.engine.Record(a.ID)
+	stored, err := t.history.Record(a.ID)
 	if t.remote != nil && (err != nil || stored.Labels[labelMode] == remoteMode) {
 		return t.getRemote(ctx, a.ID)
 	}
-	receipt, err := t.engine.Receipt(a.ID)
+	receipt, err := t.history.Receipt(a.ID)
 	if err != nil || stored.Labels[labelServer] == "" {
 		return nil, notFound("execution", a.ID)
 	}

@@ -10,6 +10,7 @@ import (
 
 	protocol "github.com/mark3labs/mcp-go/mcp"
 
+	"bulkhead/backends"
 	"bulkhead/internal/engine"
 	"bulkhead/internal/jobs"
 	"bulkhead/internal/mcp"
@@ -71,7 +72,7 @@ func (t *Set) faultOf(err error) *fault {
 		return f
 	}
 	const guardFix = "look at the terminal, then send again with the right send_to"
-	refusal := compat.Reworded(engine.AsRefusal(err), map[string]string{
+	refusal := compat.Reworded(backends.AsRefusal(err), map[string]string{
 		"wrong_program":      guardFix,
 		"program_unknown":    guardFix,
 		"line_too_long":      "send shorter lines, or use shell_execute with input_data",

@@ -19,7 +19,7 @@ import (
 
 // records returns the newest jobs that keep accepts, newest first.
 func (t *Set) records(most int, keep func(store.Record) bool) ([]store.Record, error) {
-	records, _, err := t.engine.Jobs(store.Filter{Limit: mostRetained})
+	records, _, err := t.history.Jobs(store.Filter{Limit: mostRetained})
 	records = slices.DeleteFunc(records, func(r store.Record) bool { return !keep(r) })
 	return records[:min(most, len(records))], err
 }
@@ -42,8 +42,8 @@ type entry struct {
 	receipt backends.Receipt
 }
 
-// history returns this workspace's entries, newest first, without the parts that detail adds.
-func (t *Set) history() ([]entry, error) {
+// entries returns this workspace's entries, newest first, without the parts that detail adds.
+func (t *Set) entries() ([]entry, error) {
 	records, err := t.records(mostEntries, func(r store.Record) bool { return r.Labels[labelServer] != "" })
 	entries, refused := make([]entry, len(records)), map[string]int{}
 	for i, r := range slices.Backward(records) {
@@ -117,7 +117,7 @@ func parseTime(name, text string, otherwise time.Time) (time.Time, error) {
 }
 
 func (t *Set) queryHistory(_ context.Context, _ *mcp.Call, a historyArguments) (any, error) {
-	entries, err := t.history()
+	entries, err := t.entries()
 	from, badFrom := parseTime("date_from", a.From, time.Time{})
 	to, badTo := parseTime("date_to", a.To, time.Now())
 	switch i := slices.IndexFunc(entries, func(e entry) bool { return e.ID == a.ID }); {

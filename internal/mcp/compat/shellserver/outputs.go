@@ -13,7 +13,6 @@ import (
 	"strings"
 	"time"
 
-	"bulkhead/internal/engine"
 	"bulkhead/internal/jobs"
 	"bulkhead/internal/jobs/store"
 	"bulkhead/internal/mcp"
@@ -23,32 +22,32 @@ import (
 const megabyte = 1 << 20
 
 // join returns an execution's one output, which the original calls combined.
-func (t *Set) join(stored store.Record) (engine.Joined, error) {
+func (t *Set) join(stored store.Record) (joined, error) {
 	if stored.Labels[labelQuiet] == "true" {
-		return t.engine.Join(stored.ID, "")
+		return joinOutput(t.history, stored.ID, "")
 	}
-	return t.engine.Join(stored.ID, "\n--- STDERR ---\n")
+	return joinOutput(t.history, stored.ID, "\n--- STDERR ---\n")
 }
 
 func hasOutput(stored store.Record) bool {
 	return stored.Labels[labelServer] != "" && stored.Labels[labelMode] != remoteMode && stored.Status != jobs.Refused && !stored.Terminal
 }
 
-func (t *Set) output(id string) (engine.Joined, error) {
-	if stored, err := t.engine.Record(id); err == nil && hasOutput(stored) {
-		if joined, err := t.join(stored); err == nil {
-			return joined, nil
+func (t *Set) output(id string) (joined, error) {
+	if stored, err := t.history.Record(id); err == nil && hasOutput(stored) {
+		if combined, err := t.join(stored); err == nil {
+			return combined, nil
 		}
 	}
-	return engine.Joined{}, notFound("file", id)
+	return joined{}, notFound("file", id)
 }
 
 func (t *Set) openInput(id string) (input io.ReadCloser, err error) {
-	joined, err := t.output(id)
-	if err == nil && joined.Size() > mostOutput {
+	combined, err := t.output(id)
+	if err == nil && combined.Size() > mostOutput {
 		err = fmt.Errorf("it is over %d MiB; send such output to a file", mostOutput/megabyte)
 	} else if err == nil {
-		input, err = joined.Open()
+		input, err = combined.Open()
 	}
 	if err != nil {
 		return nil, faultf("EXECUTION_001", "Failed to read input from output_id %.64s: %v", id, err)
@@ -72,12 +71,12 @@ type file struct {
 
 // files lists the outputs of this server's executions, newest first.
 func (t *Set) files() ([]file, error) {
-	records, err := t.records(mostRetained, func(r store.Record) bool { return r.Labels[labelServer] == t.engine.Session() && hasOutput(r) })
+	records, err := t.records(mostRetained, func(r store.Record) bool { return r.Labels[labelServer] == t.serverID && hasOutput(r) })
 	files := []file{}
 	for _, r := range records {
-		if joined, err := t.join(r); err == nil {
+		if combined, err := t.join(r); err == nil {
 			// An output is no file that a command could open, so its path is only a name.
-			files = append(files, file{ID: r.ID, Type: "combined", Name: "output_" + r.ID + ".txt", Size: joined.Size(), Created: compat.Time(r.Started),
+			files = append(files, file{ID: r.ID, Type: "combined", Name: "output_" + r.ID + ".txt", Size: combined.Size(), Created: compat.Time(r.Started),
 				Path: "bulkhead:output/" + r.ID, ExecutionID: r.ID, age: time.Since(r.Ended), running: r.Status == jobs.Running})
 		}
 	}
@@ -116,18 +115,18 @@ type readArguments struct {
 }
 
 func (t *Set) readOutput(_ context.Context, _ *mcp.Call, a readArguments) (any, error) {
-	joined, err := t.output(a.ID)
+	combined, err := t.output(a.ID)
 	if err != nil {
 		return nil, err
 	}
-	data, err := joined.Read(a.Offset, a.Size)
+	data, err := combined.Read(a.Offset, a.Size)
 	if err != nil {
 		return nil, err
 	}
 	var content string
 	switch encoding := strings.ToLower(a.Encoding); encoding {
 	case "utf-8", "utf8":
-		if whole := jobs.WholeRunes(data); whole > 0 && a.Offset+int64(len(data)) < joined.Size() {
+		if whole := jobs.WholeRunes(data); whole > 0 && a.Offset+int64(len(data)) < combined.Size() {
 			data = data[:whole]
 		}
 		content = string(data)
@@ -146,8 +145,8 @@ func (t *Set) readOutput(_ context.Context, _ *mcp.Call, a readArguments) (any, 
 	default:
 		return nil, &mcp.BadArgument{Path: "encoding", Problem: "must be utf-8, ascii, latin1, binary, base64 or hex"}
 	}
-	return object{"output_id": a.ID, "content": content, "size": len(data), "total_size": joined.Size(),
-		"is_truncated": a.Offset+int64(len(data)) < joined.Size(), "encoding": a.Encoding}, nil
+	return object{"output_id": a.ID, "content": content, "size": len(data), "total_size": combined.Size(),
+		"is_truncated": a.Offset+int64(len(data)) < combined.Size(), "encoding": a.Encoding}, nil
 }
 
 type deleteArguments struct {
@@ -161,7 +160,7 @@ func (t *Set) deleteOutputs(_ context.Context, _ *mcp.Call, a deleteArguments) (
 	}
 	deleted, failed := []string{}, []string{}
 	for _, id := range a.IDs {
-		if _, err := t.output(id); err == nil && t.engine.DeleteOutput(id) == nil {
+		if _, err := t.output(id); err == nil && t.history.DeleteOutput(id) == nil {
 			deleted = append(deleted, id)
 		} else {
 			failed = append(failed, id)
@@ -247,7 +246,7 @@ func (t *Set) cleanUp(_ context.Context, _ *mcp.Call, a cleanUpArguments) (any, 
 	}
 	var deleted, preserved []file
 	for i, f := range files {
-		if i >= a.Preserve && f.olderThan(a.MaxAge) && (a.DryRun || t.engine.DeleteOutput(f.ID) == nil) {
+		if i >= a.Preserve && f.olderThan(a.MaxAge) && (a.DryRun || t.history.DeleteOutput(f.ID) == nil) {
 			deleted = append(deleted, f)
 		} else {
 			preserved = append(preserved, f)

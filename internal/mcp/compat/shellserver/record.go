@@ -6,15 +6,15 @@ import (
 	"time"
 
 	"bulkhead/backends"
-	"bulkhead/internal/engine"
 	"bulkhead/internal/jobs"
 	"bulkhead/internal/jobs/store"
 	"bulkhead/internal/mcp/compat"
+	"bulkhead/internal/record"
 	"bulkhead/policy"
 )
 
-// record is the original's execution record. What does not apply is absent.
-type record struct {
+// executionRecord is the original's execution record. What does not apply is absent.
+type executionRecord struct {
 	ID         string            `json:"execution_id"`
 	Command    string            `json:"command"`
 	Status     string            `json:"status"`
@@ -62,13 +62,13 @@ func statusOf(o backends.Outcome) string {
 }
 
 // record describes an execution as its receipt has it. The output is read afterwards, so that of an ended job is whole.
-func (t *Set) record(receipt backends.Receipt, withOutput bool) (record, error) {
-	stored, err := t.engine.Record(receipt.ID)
+func (t *Set) record(receipt backends.Receipt, withOutput bool) (executionRecord, error) {
+	stored, err := t.history.Record(receipt.ID)
 	if err != nil {
-		return record{}, err
+		return executionRecord{}, err
 	}
 	labels, o := stored.Labels, receipt.Outcome
-	r := record{ID: receipt.ID, Command: cmp.Or(labels[labelTyped], receipt.Command), Status: statusOf(o), ExitCode: o.ExitCode, Signal: o.Signal, PID: stored.PID,
+	r := executionRecord{ID: receipt.ID, Command: cmp.Or(labels[labelTyped], receipt.Command), Status: statusOf(o), ExitCode: o.ExitCode, Signal: o.Signal, PID: stored.PID,
 		Dir: labels[labelDir], DefaultDir: labels[labelDefault], DirChanged: labels[labelDir] != labels[labelDefault],
 		Created: compat.Time(receipt.Started), Started: compat.Time(receipt.Started), Completed: compat.Time(receipt.Ended),
 		Isolation: t.isolationOf(receipt, labels[labelAccess]), Evaluation: evaluationOf(receipt), Denials: receipt.Denials, Notices: receipt.Notices}
@@ -97,7 +97,7 @@ func (t *Set) record(receipt backends.Receipt, withOutput bool) (record, error) 
 	return r, nil
 }
 
-func (t *Set) addOutput(r *record, stored store.Record, o backends.Outcome, inline bool) {
+func (t *Set) addOutput(r *executionRecord, stored store.Record, o backends.Outcome, inline bool) {
 	joined, err := t.join(stored)
 	if err != nil {
 		r.OutputStatus = object{"complete": false, "available_via_output_id": false, "reason": "persistence_failure"}
@@ -110,14 +110,14 @@ func (t *Set) addOutput(r *record, stored store.Record, o backends.Outcome, inli
 		if size == 0 {
 			return new("")
 		}
-		chunk, _ := t.engine.Output(r.ID, stream, 0, most) // if it has just gone, it counts as cut
+		chunk, _ := t.history.Output(r.ID, stream, 0, most) // if it has just gone, it counts as cut
 		if short := int64(len(chunk.Data)) < size; short || r.Status == "running" {
 			chunk.Data, cut = chunk.Data[:jobs.WholeRunes(chunk.Data)], cut || short
 		}
 		return new(string(chunk.Data))
 	}
 	if inline {
-		r.Stdout, r.Stderr = head(engine.Stdout, joined.Stdout), head(engine.Stderr, joined.Stderr)
+		r.Stdout, r.Stderr = head(record.Stdout, joined.Stdout), head(record.Stderr, joined.Stderr)
 	}
 	switch {
 	case r.Status == "timeout":
@@ -139,7 +139,7 @@ func (t *Set) addOutput(r *record, stored store.Record, o backends.Outcome, inli
 	r.advise(complete)
 }
 
-func (r *record) advise(complete bool) {
+func (r *executionRecord) advise(complete bool) {
 	if !complete {
 		r.NextSteps = []string{"read_execution_output with this output_id pages through the output"}
 	}

@@ -58,14 +58,14 @@ func (t *Set) executeRemotely(ctx context.Context, r engine.Request, a executeAr
 
 func (t *Set) getRemote(ctx context.Context, id string) (any, error) {
 	state, err := t.remote.Get(ctx, id)
-	if err != nil && engine.AsRefusal(err).Code == "not_found" {
+	if err != nil && backends.AsRefusal(err).Code == "not_found" {
 		return nil, notFound("execution", id)
 	}
 	return t.remoteRecord(state), err
 }
 
-func (t *Set) remoteRecord(s executor.State) record {
-	r := record{ID: s.ExecutionID, Command: s.Command, Status: s.Status, ExitCode: s.ExitCode, TimeMS: &s.ExecutionTimeMS, Stdout: &s.Stdout, Stderr: &s.Stderr,
+func (t *Set) remoteRecord(s executor.State) executionRecord {
+	r := executionRecord{ID: s.ExecutionID, Command: s.Command, Status: s.Status, ExitCode: s.ExitCode, TimeMS: &s.ExecutionTimeMS, Stdout: &s.Stdout, Stderr: &s.Stderr,
 		Truncated: &s.Truncated, Created: compat.Time(s.CreatedAt), Updated: compat.Time(s.UpdatedAt)}
 	if len(s.SafetyEvaluation) > 0 {
 		r.Evaluation = s.SafetyEvaluation

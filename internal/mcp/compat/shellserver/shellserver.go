@@ -11,7 +11,6 @@ import (
 
 	protocol "github.com/mark3labs/mcp-go/mcp"
 
-	"bulkhead/internal/engine"
 	"bulkhead/internal/jobs"
 	"bulkhead/internal/mcp"
 	"bulkhead/internal/mcp/compat"
@@ -39,7 +38,9 @@ type Set struct {
 
 	settings
 	server       *mcp.Server
-	engine       *engine.Engine
+	engine       runner
+	history      history
+	serverID     string
 	bwrapVersion func() string
 	executions   jobs.Table[*execution]
 	terminals    jobs.Table[*terminal]
@@ -53,16 +54,20 @@ func (*Set) Identity() mcp.Identity { return mcp.Identity{Name: "mcp-shell-serve
 
 // Register implements mcp.Set.
 func (t *Set) Register(ctx context.Context, s *mcp.Server) error {
-	t.server, t.engine, t.defaultDir = s, s.Engine, t.firstDir
+	t.server = s
+	t.engine = s.Engine
+	t.history = s.Engine.History
+	t.serverID = s.Engine.Log.ServerID()
+	t.defaultDir = t.firstDir
 	if len(t.roots) == 0 {
-		t.defaultDir = s.Engine.Workspace()
+		t.defaultDir = t.engine.Workspace()
 	}
 	t.executions.MaxRunning, t.executions.MaxEnded = mostProcesses, 100
 	t.terminals.MaxRunning, t.terminals.MaxEnded = mostTerminals, mostTerminals
 	t.bwrapVersion = sync.OnceValue(func() string {
-		for _, backend := range s.Engine.Config().Backends {
+		for _, backend := range t.engine.Config().Backends {
 			if b, ok := backend.(bwrap); ok {
-				return b.Version(s.Engine.Policy())
+				return b.Version(t.engine.Policy())
 			}
 		}
 		return ""
@@ -91,7 +96,7 @@ func (t *Set) Register(ctx context.Context, s *mcp.Server) error {
 	if t.backoffice == "" {
 		return nil
 	}
-	return t.startBackoffice(ctx)
+	return t.startBackoffice(ctx, s.Engine)
 }
 
 // add adds a tool whose result is indented JSON, unless it is disabled.

@@ -19,6 +19,7 @@ import (
 	"bulkhead/internal/jobs/text"
 	"bulkhead/internal/mcp"
 	"bulkhead/internal/mcp/compat"
+	"bulkhead/internal/record"
 )
 
 const (
@@ -73,7 +74,7 @@ func (t *Set) open(ctx context.Context, r engine.Request, term *terminal, size *
 	term.name = cmp.Or(term.name, "terminal-"+r.ID[:8])
 	term.dir = r.Cwd
 	term.lines = newLines(func(offset int64, limit int) (store.Chunk, error) {
-		return t.engine.Output(term.id, engine.Stdout, offset, limit)
+		return t.history.Output(term.id, record.Stdout, offset, limit)
 	})
 	typed := r.Command
 	r.Purpose = "an interactive shell for: " + typed
@@ -252,7 +253,7 @@ func pageInfo(p page) object {
 }
 
 func (t *Set) info(term *terminal) object {
-	stored, _ := t.engine.Record(term.id) // saved at its start
+	stored, _ := t.history.Record(term.id) // saved at its start
 	state, status := jobs.State{PID: stored.PID, Size: jobs.Size{Cols: stored.Cols, Rows: stored.Rows}, Active: stored.Ended}, "closed"
 	foreground := object{"available": false, "error": "no one foreground process could be established"}
 	if job := t.engine.Job(term.id); job != nil && !job.Ended() {
@@ -264,7 +265,7 @@ func (t *Set) info(term *terminal) object {
 				"parentPid": p.Parent, "isSessionLeader": p.PID == p.Leader}}
 		}
 	}
-	receipt, _ := t.engine.Receipt(term.id)
+	receipt, _ := t.history.Receipt(term.id)
 	return object{"terminal_id": term.id, "session_name": term.name, "shell_type": term.shell, "process_id": state.PID, "status": status,
 		"dimensions": dimensions{state.Size.Cols, state.Size.Rows}, "working_directory": term.dir, "foreground_process": foreground,
 		"created_at": compat.Time(stored.Started), "last_activity": compat.Time(state.Active),
@@ -308,7 +309,7 @@ type closeArguments struct {
 func (t *Set) closeTerminal(ctx context.Context, _ *mcp.Call, a closeArguments) (_ any, err error) {
 	_, isTerminal := t.terminals.Get(a.ID)
 	_, isExecution := t.executions.Get(a.ID)
-	stored, _ := t.engine.Record(a.ID)
+	stored, _ := t.history.Record(a.ID)
 	switch job := t.engine.Job(a.ID); {
 	case t.remote != nil && stored.Labels[labelMode] == remoteMode:
 		_, err = t.remote.Kill(ctx, a.ID, executor.Kill{Force: true})
@@ -319,7 +320,7 @@ func (t *Set) closeTerminal(ctx context.Context, _ *mcp.Call, a closeArguments) 
 		<-job.Done()
 	}
 	if t.terminals.Delete(a.ID); err == nil && !a.Save {
-		err = t.engine.DeleteOutput(a.ID)
+		err = t.history.DeleteOutput(a.ID)
 	}
 	return object{"success": true, "history_saved": a.Save, "closed_at": compat.Time(time.Now())}, err
 }

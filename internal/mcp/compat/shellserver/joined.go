@@ -1,4 +1,4 @@
-package engine
+package shellserver
 
 import (
 	"errors"
@@ -6,47 +6,48 @@ import (
 	"strings"
 
 	"bulkhead/backends"
+	"bulkhead/internal/record"
 )
 
-// Joined is a job's retained output as one text, as it stood when Join was called: stdout and then, if there is any, a
+// joined is a job's retained output as one text, as it stood when joinOutput was called: stdout and then, if there is any, a
 // separator and stderr.
-type Joined struct {
+type joined struct {
 	// The lengths of the streams, with any part that was not retained.
 	Stdout, Stderr int64
 
-	engine        *Engine
+	history       history
 	id, separator string
 }
 
-// Join returns a job's output as one text. An empty separator leaves stderr out.
-func (e *Engine) Join(id, separator string) (Joined, error) {
-	stdout, err := e.Output(id, Stdout, 0, 1)
+// joinOutput returns a job's output as one text. An empty separator leaves stderr out.
+func joinOutput(h history, id, separator string) (joined, error) {
+	stdout, err := h.Output(id, record.Stdout, 0, 1)
 	if err != nil || separator == "" {
-		return Joined{engine: e, id: id, Stdout: stdout.Total}, err
+		return joined{history: h, id: id, Stdout: stdout.Total}, err
 	}
-	stderr, err := e.Output(id, Stderr, 0, 1)
+	stderr, err := h.Output(id, record.Stderr, 0, 1)
 	if stderr.Total == 0 {
 		separator = ""
 	}
-	return Joined{engine: e, id: id, separator: separator, Stdout: stdout.Total, Stderr: stderr.Total}, err
+	return joined{history: h, id: id, separator: separator, Stdout: stdout.Total, Stderr: stderr.Total}, err
 }
 
 // Size is the text's length.
-func (j Joined) Size() int64 { return j.Stdout + int64(len(j.separator)) + j.Stderr }
+func (j joined) Size() int64 { return j.Stdout + int64(len(j.separator)) + j.Stderr }
 
 // Read returns up to limit bytes from offset on. It stops short at a part that was not retained, and refuses to start in one.
-func (j Joined) Read(offset int64, limit int) (data []byte, err error) {
+func (j joined) Read(offset int64, limit int) (data []byte, err error) {
 	stderrAt := j.Stdout + int64(len(j.separator))
 	for end := min(j.Size(), offset+int64(limit)); offset+int64(len(data)) < end; {
 		at := offset + int64(len(data))
-		stream, base, stop := Stdout, int64(0), min(end, j.Stdout)
+		stream, base, stop := record.Stdout, int64(0), min(end, j.Stdout)
 		if at >= stderrAt {
-			stream, base, stop = Stderr, stderrAt, end
+			stream, base, stop = record.Stderr, stderrAt, end
 		} else if at >= j.Stdout {
 			data = append(data, j.separator[at-j.Stdout:min(end, stderrAt)-j.Stdout]...)
 			continue
 		}
-		chunk, err := j.engine.Output(j.id, stream, at-base, int(stop-at))
+		chunk, err := j.history.Output(j.id, stream, at-base, int(stop-at))
 		switch gap := base+chunk.Offset != at || len(chunk.Data) == 0; {
 		case err != nil:
 			return nil, err
@@ -61,12 +62,12 @@ func (j Joined) Read(offset int64, limit int) (data []byte, err error) {
 }
 
 // Open returns the whole text, to feed to another job. It fails if part of it was not retained.
-func (j Joined) Open() (io.ReadCloser, error) {
-	stdout, err := j.engine.OutputReader(j.id, Stdout)
+func (j joined) Open() (io.ReadCloser, error) {
+	stdout, err := j.history.OutputReader(j.id, record.Stdout)
 	if err != nil || j.separator == "" {
 		return stdout, err
 	}
-	stderr, err := j.engine.OutputReader(j.id, Stderr)
+	stderr, err := j.history.OutputReader(j.id, record.Stderr)
 	if err != nil {
 		return nil, errors.Join(err, stdout.Close())
 	}
