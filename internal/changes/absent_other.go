@@ -55,6 +55,12 @@ func Open(_, _ string) (*Area, error) { return nil, errAbsent }
 // Nearest finds no workspace, since nothing can be pending.
 func Nearest(_, _ string) string { return "" }
 
+// Areas finds none.
+func Areas(string) []Held { return nil }
+
+// Remove has nothing to remove.
+func Remove(string) error { return nil }
+
 // Pack fails.
 func Pack(*tar.Writer, string, string, func(string) bool) error { return errAbsent }
 

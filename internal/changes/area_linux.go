@@ -1,6 +1,7 @@
 package changes
 
 import (
+	"cmp"
 	"context"
 	"crypto/sha256"
 	"errors"
@@ -14,6 +15,8 @@ import (
 	"time"
 
 	"golang.org/x/sys/unix"
+
+	"bulkhead/internal/platform"
 )
 
 const (
@@ -64,6 +67,34 @@ func Nearest(stateDir, dir string) string {
 		}
 	}
 	return ""
+}
+
+// Areas describes the areas below stateDir.
+func Areas(stateDir string) (areas []Held) {
+	entries, _ := os.ReadDir(filepath.Join(stateDir, "review")) // there is none before the first review
+	for _, entry := range entries {
+		area := Held{Dir: filepath.Join(stateDir, "review", entry.Name())}
+		format, _ := os.ReadFile(filepath.Join(area.Dir, "format")) // one that is half made has none
+		_, workspace, _ := strings.Cut(string(format), "\n")
+		area.Workspace = strings.TrimSuffix(workspace, "\n")
+		held, err := os.ReadDir(filepath.Join(area.Dir, "upper"))
+		area.Pending = len(held) > 0 || err != nil && !errors.Is(err, fs.ErrNotExist)
+		areas = append(areas, area)
+	}
+	return areas
+}
+
+// Remove deletes an area with all that is pending in it, unless a sandbox has it mounted.
+func Remove(dir string) error {
+	use, err := os.Open(dir)
+	if err != nil {
+		return err
+	}
+	defer use.Close()
+	if locked, err := flock(use, unix.LOCK_EX); !locked {
+		return cmp.Or(err, ErrBusy)
+	}
+	return platform.RemoveTree(dir)
 }
 
 func realPath(p string) (string, error) {

@@ -36,6 +36,8 @@ type Change struct {
 	Protected string `json:"protected,omitempty"`
 
 	host, upper stamp
+	// withheld, if set, is why a patch leaves the content out.
+	withheld string
 }
 
 // Quote returns a path as git prints it: unchanged if it is plain ASCII, else in double quotes with C escapes.
@@ -70,4 +72,11 @@ func (c Change) String() string {
 		line += "  (held back: " + c.Protected + ")"
 	}
 	return line
+}
+
+// Held describes the area of one workspace.
+type Held struct {
+	Dir, Workspace string
+	// Pending says that it may hold changes.
+	Pending bool
 }

@@ -57,24 +57,73 @@ func (a *Area) writeDiff(w io.Writer, chosen selection) error {
 		if err != nil {
 			return err
 		}
-		out := bufio.NewWriter(w)
-		for _, c := range writeNotes(out, list, a.secret()) {
-			if err := a.writeChange(out, c); err != nil {
-				return err
+		secret := a.secret()
+		for i := range list {
+			if c := &list[i]; c.host.hasContent() && secret(c.Path) { // a model may read the patch
+				c.withheld = "hidden"
 			}
 		}
-		return out.Flush()
+		return writeChanges(w, list, func(c Change) (before, after []byte, err error) {
+			before, err1 := a.host.read(c.Path, c.host)
+			after, err2 := a.upper.read(c.Path, c.upper)
+			return before, after, errors.Join(err1, err2)
+		})
 	})
 }
 
-func (a *Area) writeChange(out *bufio.Writer, c Change) error {
-	before, err1 := a.host.read(c.Path, c.host)
-	after, err2 := a.upper.read(c.Path, c.upper)
-	if gone(err1) || gone(err2) {
+// Version is one side of a Difference.
+type Version struct {
+	// Mode is the type and permissions as stat gives them, or zero if nothing is at the path.
+	Mode uint32
+	Size int64
+	// Read returns a file's content or a link's target.
+	Read func() ([]byte, error)
+}
+
+// Difference is one path of a patch.
+type Difference struct {
+	Path     string
+	Old, New Version
+	// Withheld, if set, is why the patch only names the path.
+	Withheld string
+}
+
+// WritePatch writes differences from any source as Area.Diff does. Each directory must come just before its contents.
+func WritePatch(w io.Writer, differences []Difference) error {
+	var list []Change
+	byPath := map[string]Difference{}
+	for _, d := range differences {
+		c := describe(d.Path, stamp{Mode: d.New.Mode, Size: d.New.Size}, stamp{Mode: d.Old.Mode, Size: d.Old.Size})
+		c.withheld = d.Withheld
+		list = append(list, c)
+		byPath[d.Path] = d
+	}
+	return writeChanges(w, list, func(c Change) (before, after []byte, err error) {
+		before, err1 := byPath[c.Path].Old.Read()
+		after, err2 := byPath[c.Path].New.Read()
+		return before, after, errors.Join(err1, err2)
+	})
+}
+
+// reader returns the content of both sides of a change.
+type reader func(Change) (before, after []byte, err error)
+
+func writeChanges(w io.Writer, list []Change, read reader) error {
+	out := bufio.NewWriter(w)
+	for _, c := range writeNotes(out, list) {
+		if err := writeChange(out, c, read); err != nil {
+			return err
+		}
+	}
+	return out.Flush()
+}
+
+func writeChange(out *bufio.Writer, c Change, read reader) error {
+	before, after, err := read(c)
+	if gone(err) {
 		fmt.Fprintf(out, "# not in the patch, changed while being read: %s\n", Quote(c.Path))
 		return nil
-	}
-	if err := errors.Join(err1, err2); err != nil {
+	} else if err != nil {
 		return err
 	}
 	from, to := blob{gitMode(c.host), before}, blob{gitMode(c.upper), after}
@@ -85,7 +134,7 @@ func (a *Area) writeChange(out *bufio.Writer, c Change) error {
 }
 
 // writeNotes writes what a reviewer must know beyond the patch, and returns the changes that go into it.
-func writeNotes(out io.Writer, list []Change, secret func(rel string) bool) (patch []Change) {
+func writeNotes(out io.Writer, list []Change) (patch []Change) {
 	note := func(what, p string) { fmt.Fprintf(out, "# %s: %s\n", what, Quote(p)) }
 	var repos []string
 	inRepo := map[string]int{}
@@ -108,8 +157,8 @@ func writeNotes(out io.Writer, list []Change, secret func(rel string) bool) (pat
 		}
 		size := contentSize(c.host) + contentSize(c.upper)
 		switch {
-		case c.host.hasContent() && secret(c.Path): // a model may read the patch
-			note(fmt.Sprintf("not in the patch, %s and hidden", c.Kind), c.Path)
+		case c.withheld != "":
+			note(fmt.Sprintf("not in the patch, %s and %s", c.Kind, c.withheld), c.Path)
 		case max(contentSize(c.host), contentSize(c.upper)) > maxDiffFile:
 			note(fmt.Sprintf("not in the patch, %s and over %d MiB", c.Kind, maxDiffFile>>20), c.Path)
 		case size > budget:

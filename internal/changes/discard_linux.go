@@ -3,13 +3,14 @@ package changes
 import (
 	"errors"
 	"fmt"
-	"io/fs"
 	"os"
 	"path"
 	"slices"
 	"strings"
 
 	"golang.org/x/sys/unix"
+
+	"bulkhead/internal/platform"
 )
 
 // Discard drops the pending changes at or below paths, or all of them. It changes no file in the workspace.
@@ -90,28 +91,4 @@ func (a *Area) revive(p string, host stamp) error {
 	})
 }
 
-func (a *Area) emptyTrash() error {
-	if err := os.RemoveAll(a.path("trash")); !errors.Is(err, fs.ErrPermission) {
-		return err
-	}
-	if err := os.Chmod(a.trashPath(), 0o700); err != nil {
-		return err
-	}
-	trash, err := os.OpenRoot(a.path("trash"))
-	if err != nil {
-		return err
-	}
-	defer trash.Close()
-	err = fs.WalkDir(rawFS{trash}, ".", func(p string, d fs.DirEntry, err error) error {
-		if err == nil && d.IsDir() {
-			err = trash.Chmod(p, 0o700)
-		}
-		return err
-	})
-	return errors.Join(err, os.RemoveAll(a.path("trash")))
-}
-
-// rawFS is os.Root.FS without its refusal of names that are not UTF-8.
-type rawFS struct{ root *os.Root }
-
-func (r rawFS) Open(name string) (fs.File, error) { return r.root.Open(name) }
+func (a *Area) emptyTrash() error { return platform.RemoveTree(a.trashPath()) }

@@ -132,7 +132,9 @@ func (l *lister) entry(p string, n *node, hidden bool) error {
 	}
 	start := len(l.found)
 	if differs && (chosen || upper.isDir() && !host.isDir()) {
-		l.found = append(l.found, describe(p, upper, host, l.conflicts(p, n, upper, host)))
+		c := describe(p, upper, host)
+		c.Conflict = l.conflicts(p, n, upper, host)
+		l.found = append(l.found, c)
 	}
 	own := len(l.found)
 	if upper.isDir() || host.isDir() {
@@ -166,9 +168,9 @@ func (a *Area) both(p string) (upper, host stamp, err error) {
 	return upper, host, err
 }
 
-func describe(p string, upper, host stamp, conflict bool) Change {
+func describe(p string, upper, host stamp) Change {
 	c := Change{
-		Path: p, Kind: Modified, Dir: upper.isDir(), Conflict: conflict,
+		Path: p, Kind: Modified, Dir: upper.isDir(),
 		OldMode: host.fileMode(), NewMode: upper.fileMode(), host: host, upper: upper,
 	}
 	if !host.exists() {

@@ -49,6 +49,9 @@ func (s stamp) untouched(now stamp) bool {
 	return s == now
 }
 
+// FileMode converts a mode as stat gives it.
+func FileMode(mode uint32) fs.FileMode { return stamp{Mode: mode}.fileMode() }
+
 func (s stamp) fileMode() fs.FileMode {
 	mode := fs.FileMode(s.Mode & 0o777)
 	for i, bit := range []fs.FileMode{fs.ModeSticky, fs.ModeSetgid, fs.ModeSetuid} {

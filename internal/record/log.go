@@ -173,8 +173,16 @@ func levelOf(record audit.Record) int {
 
 func unrecordable(err error) error {
 	const fix = "free some space, or set XDG_STATE_HOME to a place that you can write"
-	return backends.Refuse("audit_failed", fix, "the audit log cannot be written: %v", err)
+	return refusalWithCause{backends.Refuse("audit_failed", fix, "the audit log cannot be written: %v", err), err}
 }
+
+// refusalWithCause lets a caller tell a full disk from other failures.
+type refusalWithCause struct {
+	*backends.Refusal
+	cause error
+}
+
+func (r refusalWithCause) Unwrap() []error { return []error{r.Refusal, r.cause} }
 
 // Redact takes the secrets out of text, as the log would.
 func (l *Log) Redact(text string) string {

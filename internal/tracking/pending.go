@@ -3,6 +3,7 @@ package tracking
 import (
 	"context"
 	"errors"
+	"log/slog"
 	"path/filepath"
 	"slices"
 
@@ -11,6 +12,7 @@ import (
 	"bulkhead/internal/audit"
 	"bulkhead/internal/changes"
 	"bulkhead/internal/mounts"
+	"bulkhead/internal/platform"
 	"bulkhead/internal/workspace"
 	"bulkhead/policy"
 )
@@ -25,6 +27,10 @@ func (t *Tracker) Area() (*changes.Area, error) {
 	}
 	t.mu.Lock()
 	defer t.mu.Unlock()
+	if t.area != nil && t.area.Gone() {
+		_ = t.area.Close() // there is nothing left to record its last changes in
+		t.area = nil
+	}
 	if t.area == nil {
 		area, err := changes.Open(t.config.Dirs.State, t.config.Starting.Workspace)
 		if err != nil {
@@ -62,30 +68,45 @@ func (t *Tracker) Pending(paths ...string) ([]changes.Change, error) {
 }
 
 // Apply lands pending changes in the workspace. Only a person may ask for it; via says how they did.
-func (t *Tracker) Apply(via string, paths ...string) (changes.Result, error) {
-	area, err := t.recordDecision("apply", via, paths)
-	if err != nil {
-		return changes.Result{}, err
-	}
-	return area.Apply(changes.Options{Paths: paths, Protected: t.protected(area)})
+func (t *Tracker) Apply(via string, paths ...string) (result changes.Result, err error) {
+	err = t.settle("apply", via, paths, func(area *changes.Area) error {
+		result, err = area.Apply(changes.Options{Paths: paths, Protected: t.protected(area)})
+		return err
+	})
+	return result, err
 }
 
 // Discard drops pending changes. Only a person may ask for it; via says how they did.
 func (t *Tracker) Discard(via string, paths ...string) error {
-	area, err := t.recordDecision("discard", via, paths)
+	return t.settle("discard", via, paths, func(area *changes.Area) error { return area.Discard(paths...) })
+}
+
+func (t *Tracker) settle(action, via string, paths []string, do func(*changes.Area) error) error {
+	area, err := t.Area()
 	if err != nil {
 		return err
 	}
-	return area.Discard(paths...)
+	details := map[string]any{"kind": "changes", "via": via, "paths": paths}
+	return t.audited(audit.Record{Kind: audit.KindApproval, Command: "changes " + action, Details: details}, func() error { return do(area) })
 }
 
-func (t *Tracker) recordDecision(action, via string, paths []string) (*changes.Area, error) {
-	area, err := t.Area()
-	if err != nil {
-		return nil, err
+// audited records a decision, and carries it out. On a full disk the order is the reverse, since the decision may be what
+// makes room.
+func (t *Tracker) audited(decision audit.Record, do func() error) error {
+	err := t.config.Audit(decision)
+	if err == nil {
+		return do()
 	}
-	details := map[string]any{"kind": "changes", "via": via, "paths": paths}
-	return area, t.config.Audit(audit.Record{Kind: audit.KindApproval, Command: "changes " + action, Details: details})
+	if !platform.DiskFull(err) {
+		return err
+	}
+	if err := do(); err != nil {
+		return err
+	}
+	if err := t.config.Audit(decision); err != nil {
+		slog.Warn("the audit log has no record of `"+decision.Command+"`", "error", err)
+	}
+	return nil
 }
 
 // protected tells which paths in the workspace must not land: the policy's protections, and those of the profiles that

@@ -18,22 +18,27 @@ func (s *Store) MakeRoom() bool {
 	if time.Now().UnixNano() < s.noRoomUntil.Load() {
 		return false
 	}
-	jobs, _, _ := s.oldestFirst() // on a failure, those that are known will do
-	var freed int64
-	for _, job := range jobs {
-		if freed >= roomWanted {
-			break
-		}
-		if size := s.diskUse(job.id); size > 0 && !job.running && !s.writing(job.id) && s.expire(job.id) == nil {
-			freed += size
-		}
-	}
+	freed := s.Evict(roomWanted)
 	if freed == 0 {
 		s.noRoomUntil.Store(time.Now().Add(time.Second).UnixNano())
 		return false
 	}
 	slog.Warn("the state disk is full, so the oldest jobs' output was removed", "dir", s.dir, "bytes", freed)
 	return true
+}
+
+// Evict removes the output of jobs that have ended, oldest first, until it has freed so many bytes. It returns how many.
+func (s *Store) Evict(wanted int64) (freed int64) {
+	jobs, _, _ := s.oldestFirst() // on a failure, those that are known will do
+	for _, job := range jobs {
+		if freed >= wanted {
+			break
+		}
+		if size := s.diskUse(job.id); size > 0 && !job.running && !s.writing(job.id) && s.expire(job.id) == nil {
+			freed += size
+		}
+	}
+	return freed
 }
 
 // diskUse counts whole blocks, which is what removing a job's output frees.
