@@ -81,7 +81,11 @@ type Refusal struct {
 	Fix     string `json:"fix"`
 	// Missing gives the reason for each required guarantee that no backend had.
 	Missing map[policy.Guarantee]string `json:"missing,omitempty"`
+	// Cause, if set, tells errors.Is and errors.As more than Code does. It is not part of a stored receipt.
+	Cause error `json:"-"`
 }
+
+func (r *Refusal) Unwrap() error { return r.Cause }
 
 func (r *Refusal) Error() string {
 	if r.Fix == "" {

@@ -112,7 +112,11 @@ func (a *Authorizer) applyRules(set *rules.Set, stated policy.Rules, c Command) 
 }
 
 func refusalOf(verdict rules.Verdict) error {
-	return backends.Refuse(verdict.Code, verdict.Fix, "%s", verdict.Reason)
+	refusal := &backends.Refusal{Code: verdict.Code, Message: verdict.Reason, Fix: verdict.Fix}
+	if verdict.Program != "" {
+		refusal.Cause = &rules.UnlistedError{Program: verdict.Program}
+	}
+	return refusal
 }
 
 // checkAllowListHolds refuses what could start a program that an allow list would not see.

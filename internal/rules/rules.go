@@ -64,6 +64,11 @@ type Verdict struct {
 	Risk Risk
 }
 
+// UnlistedError names the program for which an allow list refused a command.
+type UnlistedError struct{ Program string }
+
+func (e *UnlistedError) Error() string { return brief(e.Program) + " is not on the allow list" }
+
 // Set is a compiled Config, safe for concurrent use.
 type Set struct {
 	block, ask  []entry

@@ -32,6 +32,7 @@ func TestRunCommand(t *testing.T) {
 	for message, a := range map[string]args{
 		"Command 'touch' not allowed":             {"command": "touch no", "allowedCommands": []string{"echo"}},
 		"Command 'echo' not allowed":              {"command": "echo a", "allowedCommands": []string{}},
+		"Command 'ls' not allowed":                {"command": "nice ls", "allowedCommands": []string{"nice"}},
 		"Output size exceeded 5 bytes":            {"command": "printf 123; printf 456 >&2; sleep 300", "maxOutputSize": 5, "timeoutMs": 300000},
 		"Command execution timed out after 300ms": {"command": heartbeat("late"), "timeoutMs": 300},
 		"Invalid arguments: timeoutMs: ":          {"command": "true", "timeoutMs": 300001},

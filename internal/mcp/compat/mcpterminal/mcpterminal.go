@@ -7,7 +7,6 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
-	"strconv"
 	"strings"
 	"time"
 
@@ -183,8 +182,8 @@ func named(refusal *backends.Refusal, command string) *backends.Refusal {
 		worded.Message = "Shell operators not allowed"
 	case rules.CodeNotAllowed:
 		program, _, _ := strings.Cut(strings.TrimSpace(command), " ")
-		if quoted, err := strconv.QuotedPrefix(refusal.Message); err == nil { // it may be one that the first would start
-			program, _ = strconv.Unquote(quoted)
+		if unlisted, ok := errors.AsType[*rules.UnlistedError](refusal); ok { // it may be one that the first would start
+			program = unlisted.Program
 		}
 		worded.Message = fmt.Sprintf("Command '%.120s' not allowed", program)
 	default:
