@@ -38,7 +38,7 @@ func NewHandler(w io.Writer, level slog.Leveler, forward *Forwarder) *Handler {
 	}
 	return &Handler{
 		redactor: sync.OnceValue(func() audit.Redactor { return audit.Redactor{}.With(audit.SecretsOf(os.Environ())) }),
-		text:     slog.NewTextHandler(w, &slog.HandlerOptions{Level: level, ReplaceAttr: rename}),
+		text:     slog.NewTextHandler(&droppingWriter{w: w}, &slog.HandlerOptions{Level: level, ReplaceAttr: rename}),
 		forward:  forward,
 	}
 }

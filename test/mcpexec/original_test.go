@@ -2,6 +2,7 @@ package mcpexec
 
 import (
 	"encoding/json"
+	"path/filepath"
 	"strings"
 	"testing"
 
@@ -109,4 +110,17 @@ func TestConfirmationsUseTheOriginalsWords(t *testing.T) {
 	id := find(t, s.run("rm -r scratch", "Command requires confirmation"), confirmationID)
 	harness.Contains(t, s.json("confirm_command", args{"confirmationId": id}).str("message"), "Confirmed: rm -r scratch")
 	harness.Contains(t, s.json("confirm_command", args{"confirmationId": id}).str("message"), "not found or expired")
+}
+
+// In the first release the variables made their limits required, as the flags do, and the policy names the saved shell.
+func TestAShellSavedUnderRequiredLimitsIsResumed(t *testing.T) {
+	s := start(t, "--memory=1024m", "--pids=10")
+	s.text("clear_history", nil) // which saves the shell even where no command can run
+	s.Close()
+	saved, _ := filepath.Glob(s.f.State() + "/sessions/*.json")
+	if len(saved) != 1 {
+		t.Fatalf("saved %q", saved)
+	}
+	s.f.Write(saved[0], `{"version":1,"cwd":"","env":{"KEPT":"yes"}}`)
+	serve(t, s.f, "MAX_MEMORY=1024", "MAX_PROCESSES=10").prints("echo $KEPT", "yes")
 }
