@@ -35,8 +35,8 @@ func (rd Redactor) appendInCommand(spans []span, text string, depth int) []span 
 // findLabelled finds the secrets that a name announces, in any program: NAME=x, --name x and `config set name x`.
 func (rd Redactor) findLabelled(words []shellWord, hide func(shellWord, span)) {
 	previous := ""
-	isSetting := false
-	for _, w := range words {
+	settingsFrom := startOfSettings(words)
+	for i, w := range words {
 		whole := span{0, len(w.text)}
 		name, _, isPair := strings.Cut(w.text, "=")
 		isPair = isPair && wordEnd(name, 0) == len(name)
@@ -52,11 +52,10 @@ func (rd Redactor) findLabelled(words []shellWord, hide func(shellWord, span)) {
 		case strings.HasPrefix(w.text, "-"):
 		case previous == "-u", previous == "--user":
 			hideLogin(w, 0, hide)
-		case rd.secretFlag(previous), isSetting && rd.secretSetting(previous):
+		case rd.secretFlag(previous), i > settingsFrom && rd.secretSetting(previous):
 			hide(w, whole)
 		}
 		previous = w.text
-		isSetting = isSetting || isSettingVerb(w.text)
 	}
 }
 
@@ -65,6 +64,33 @@ func hideLogin(w shellWord, from int, hide func(shellWord, span)) {
 	if strings.Contains(login, ":") && !strings.Contains(login, "://") && !isPortMapping(login) {
 		hide(w, passwordIn(w.text, from))
 	}
+}
+
+// startOfSettings returns the index from which a command's words may be keys and their values, or len(words). The verb
+// alone is not enough: "set password policy" may be a commit's message.
+func startOfSettings(words []shellWord) int {
+	takesSet := false
+	takesConfig := false
+	for i, w := range words {
+		switch w.text {
+		case "setx", "setenv":
+			return i + 1
+		case "set":
+			if takesSet || i == 0 {
+				return i + 1
+			}
+		case "config", "configure":
+			if takesConfig {
+				return i + 1
+			}
+			takesSet = true
+		case "npm", "pnpm":
+			takesSet = true
+		case "git", "poetry", "composer", "bundle":
+			takesConfig = true
+		}
+	}
+	return len(words)
 }
 
 func isSettingVerb(word string) bool {

@@ -193,7 +193,7 @@ func (rd Redactor) secretAfter(word, s string, i int) span {
 	case word == "-u" || word == "--user":
 		// Only with a colon is it name:password, and 1000:1000 is a user and a group.
 		v := valueAt(s, sep)
-		if _, password, _ := strings.Cut(s[v.start:v.end], ":"); strings.Trim(password, "0123456789") != "" {
+		if _, password, _ := strings.Cut(s[v.start:v.end], ":"); strings.Trim(password, "0123456789$") != "" {
 			return span{v.end - len(password), v.end}
 		}
 	case word == "Bearer", rd.secretFlag(word):
