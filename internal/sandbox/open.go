@@ -63,6 +63,7 @@ func (p *Pool) openOnce(ctx context.Context, order order) (*Sandbox, error) {
 	if err := setup.Prepare(); err != nil {
 		return nil, err
 	}
+	p.Notices.Add(setup.Notices...)
 	order.Policy = setup.Policy
 	candidates, files, err := m.backendsFor(setup.Policy)
 	if err != nil {

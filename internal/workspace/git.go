@@ -1,47 +1,184 @@
 package workspace
 
 import (
-	"io"
+	"fmt"
 	"os"
 	"path/filepath"
 	"slices"
-	"strings"
-	"syscall"
 
+	"bulkhead/internal/git"
+	"bulkhead/internal/guard/judge"
 	"bulkhead/internal/mounts"
 	"bulkhead/policy"
 )
 
-// addGit protects what the host's git would run programs from, and grants a repository that lies outside the workspace.
+// gitSetup is what was found of the user's git.
+type gitSetup struct {
+	// repository is the workspace's, or the one that `git init` would make there.
+	repository git.Repository
+	// user holds the system's and the user's configs, and own the repository's. Both have all that those include.
+	user userConfigs
+	own  []git.Config
+	// dir holds the copies of configs that commands get. It is empty without toolchains.
+	dir string
+	// copies maps a name in dir to its text, and global is the text of the private home's config.
+	copies map[string]string
+	global string
+	// separate says that the repository was granted on the evidence of its index, which Prepare then notes.
+	separate bool
+}
+
+// addGit grants the parts of the repository that lie outside the workspace, and protects what the host's git would take
+// settings or programs from.
 func (s *Setup) addGit() {
-	p := &s.Policy
-	dotGit := filepath.Join(p.Workspace, ".git")
-	gitDir, repository := dotGit, dotGit
-	switch info, err := os.Lstat(dotGit); {
-	case err != nil || info.IsDir():
-		s.Redirects = append(s.Redirects, mounts.Quote(dotGit))
-	case info.Mode().IsRegular():
-		p.ReadOnly = append(p.ReadOnly, mounts.Quote(dotGit))
-		// Whoever wrote the file, protecting what it leads to takes nothing but rights away.
-		gitDir = pointedAt(strings.TrimPrefix(firstLine(dotGit), "gitdir: "), p.Workspace)
-		repository = pointedAt(firstLine(filepath.Join(gitDir, "commondir")), gitDir)
-		switch outside := outsideRepository(p.Workspace); {
-		case outside == "" || !p.Toolchains:
-		case p.Access == policy.ReadWrite:
-			p.Write = append(p.Write, outside)
-		default:
-			p.Read = append(p.Read, outside)
-		}
+	ceilings := realPaths(filepath.SplitList(os.Getenv("GIT_CEILING_DIRECTORIES")))
+	r, found := git.Discover(s.Policy.Workspace, ceilings)
+	s.git = gitSetup{repository: r, user: readUserConfigs(s.dirs), own: r.Configs(s.dirs.Home)}
+	s.Protection = judge.Scope{Workspace: s.Policy.Workspace, Home: s.dirs.Home, Repository: r, Cache: mounts.RealPath(s.dirs.Cache)}
+	if found && s.Policy.Toolchains {
+		s.grantRepository(r)
 	}
-	s.readGlobalGitConfig(gitDir)
-	if repository == p.Workspace { // a .git file that names nothing
+	s.protectGit(r)
+}
+
+func (s *Setup) grantRepository(r git.Repository) {
+	p := &s.Policy
+	home := mounts.RealPath(s.dirs.Home)
+	if r.Tree != p.Workspace {
+		// A repository of dotfiles would bring the whole home, and one in a shared directory could be anybody's.
+		if policy.Beneath(home, r.Tree) || !privatelyOwned(r.Tree) {
+			return
+		}
+		p.Read = append(p.Read, r.Tree)
+		s.setDefault("GIT_DISCOVERY_ACROSS_FILESYSTEM", "1") // an overlay, or a runtime's mount, is a filesystem of its own
+	}
+	if policy.Beneath(r.Common, p.Workspace) || !r.Exists() || policy.BeneathAny(r.Common, realPaths(p.Write)) {
 		return
 	}
-	s.protectRepository(repository)
-	for _, dir := range slices.Compact([]string{repository, gitDir}) {
-		for _, module := range submodules(filepath.Join(dir, "modules"), 0) {
-			s.protectRepository(module)
+	belongs := policy.Beneath(r.Common, r.Tree) || r.PointsBack()
+	if !belongs && !policy.Beneath(home, r.Common) {
+		belongs = s.isSeparateGitDir(r)
+		s.git.separate = belongs
+	}
+	switch {
+	case !belongs:
+		s.notice("%s leads to %s, and nothing shows that repository to be this workspace's, so git cannot use it; if it is, grant it with --write %s",
+			filepath.Join(r.Tree, ".git"), r.GitDir, r.Common)
+	case p.Access == policy.ReadWrite:
+		p.Write = append(p.Write, r.Common)
+	default:
+		p.Read = append(p.Read, r.Common)
+	}
+}
+
+// isSeparateGitDir judges a git directory that does not name its work tree, as after `git init --separate-git-dir` or
+// behind a .git link. An archive can hold a .git that leads to any repository, but it cannot choose the inode numbers
+// that the repository's index has recorded.
+func (s *Setup) isSeparateGitDir(r git.Repository) bool {
+	const mostTries = 1000
+	settings := s.git.own[0].Settings
+	isAnothers := git.Last(settings, "core.bare").True() || git.Last(settings, "core.worktree").Value != ""
+	if isAnothers || r.GitDir != r.Common || !privatelyOwned(r.GitDir) {
+		return false
+	}
+	if git.Pointer(s.separateNote()) == r.GitDir { // commands may have replaced every file since
+		return true
+	}
+	tries := 0
+	for entry := range r.Entries() {
+		if inode, ok := inodeOf(filepath.Join(r.Tree, entry.Path)); ok && entry.Path != "" && uint32(inode) == entry.Inode {
+			return true
 		}
+		if tries++; tries == mostTries {
+			break
+		}
+	}
+	// A new repository has no index to judge by, and nothing in it to give away.
+	_, err := os.Stat(filepath.Join(r.GitDir, "index"))
+	return os.IsNotExist(err) && filepath.Base(r.GitDir) != ".git" && isEmptyRepository(r.GitDir)
+}
+
+func isEmptyRepository(dir string) bool {
+	objects, _ := os.ReadDir(filepath.Join(dir, "objects"))
+	packs, _ := os.ReadDir(filepath.Join(dir, "objects", "pack"))
+	return len(objects) <= len([]string{"info", "pack"}) && len(packs) == 0
+}
+
+// separateNote is the file that remembers which git directory was found to be this workspace's.
+func (s *Setup) separateNote() string {
+	return filepath.Join(s.dirs.State, "git-directories", Key(s.git.repository.Tree))
+}
+
+func (s *Setup) protectGit(r git.Repository) {
+	p := &s.Policy
+	dotGit := filepath.Join(p.Workspace, ".git")
+	if info, err := os.Lstat(dotGit); err != nil || info.IsDir() {
+		s.Redirects = append(s.Redirects, mounts.Quote(dotGit))
+	} else if info.Mode().IsRegular() {
+		// Whoever wrote the file, protecting it and what it leads to takes nothing but rights away.
+		s.protect(dotGit)
+	}
+	if r.Common == p.Workspace { // a .git that names nothing
+		return
+	}
+	user := s.git.user.all()
+	s.protectGitDir(r, slices.Concat(user, s.git.own))
+	for _, dir := range r.Submodules() {
+		module := git.Repository{Tree: p.Workspace, GitDir: dir, Common: dir}
+		own := module.Configs(s.dirs.Home)
+		if tree := git.Last(own[0].Settings, "core.worktree").Value; tree != "" {
+			module.Tree = git.ExpandPath(tree, s.dirs.Home, dir)
+			s.protect(filepath.Join(module.Tree, ".git"))
+		}
+		s.protectGitDir(module, slices.Concat(user, own))
+	}
+}
+
+func (s *Setup) protectGitDir(r git.Repository, configs []git.Config) {
+	hooks := filepath.Join(r.Common, "hooks")
+	s.protect(hooks)
+	for _, path := range s.protect(append(git.LinkedHooks(hooks), git.Obeyed(configs, r.Tree, s.dirs.Home)...)...) {
+		s.Protection.Obeyed = append(s.Protection.Obeyed, slices.Compact([]string{path, mounts.RealPath(path)})...)
+	}
+	quoted := mounts.Quote(r.Common)
+	s.Policy.ReadOnly = append(s.Policy.ReadOnly, quoted+"/worktrees/*/commondir", quoted+"/worktrees/*/gitdir", quoted+"/worktrees/*/config.worktree")
+	s.Redirects = append(s.Redirects, quoted+"/commondir")
+}
+
+// protect makes paths read-only, and returns the new ones. It leaves out those that commands could not write anyway, since
+// each costs every command a look.
+func (s *Setup) protect(paths ...string) (added []string) {
+	p := &s.Policy
+	writable := append(realPaths(p.Write), p.Workspace)
+	for _, path := range paths {
+		reachable := policy.BeneathAny(path, writable) || policy.BeneathAny(mounts.RealPath(path), writable)
+		if pattern := mounts.Quote(path); reachable && !policy.Beneath(p.Workspace, path) && !slices.Contains(p.ReadOnly, pattern) {
+			p.ReadOnly = append(p.ReadOnly, pattern)
+			added = append(added, path)
+		}
+	}
+	return added
+}
+
+// lift ends the protection of each path that the operator has named as writable. It must be named exactly: a grant of a
+// directory above it lifts nothing.
+func (s *Setup) lift(named []string) {
+	j := judge.New(s.Protection)
+	for _, path := range named {
+		before := len(s.Policy.ReadOnly)
+		s.Policy.ReadOnly = slices.DeleteFunc(s.Policy.ReadOnly, func(pattern string) bool {
+			literal, _ := mounts.Rule{Pattern: pattern}.Literal()
+			return literal == path
+		})
+		if kind, _ := j.Kind(path, 0); len(s.Policy.ReadOnly) < before || kind == judge.Unasked || kind == judge.Asked {
+			s.Protection.Lifted = append(s.Protection.Lifted, mounts.RealPath(path))
+		}
+	}
+}
+
+func (s *Setup) notice(format string, args ...any) {
+	if text := fmt.Sprintf(format, args...); !slices.Contains(s.Notices, text) {
+		s.Notices = append(s.Notices, text)
 	}
 }
 
@@ -52,119 +189,6 @@ func Redirecting(path string) bool {
 	if err != nil || filepath.Base(path) != ".git" {
 		return err == nil
 	}
-	return !info.IsDir() && (!info.Mode().IsRegular() || outsideRepository(filepath.Dir(path)) == "")
-}
-
-func (s *Setup) protectRepository(dir string) {
-	p, quoted := &s.Policy, mounts.Quote(dir)
-	p.ReadOnly = append(p.ReadOnly, quoted+"/config", quoted+"/hooks", quoted+"/worktrees/*/commondir", quoted+"/worktrees/*/gitdir")
-	s.Redirects = append(s.Redirects, quoted+"/commondir")
-	tree := p.Workspace
-	if filepath.Base(dir) == ".git" {
-		tree = filepath.Dir(dir)
-	}
-	settings := readGitConfig(filepath.Join(dir, "config"), s.dirs, "")
-	if linked := settings.values["core.worktree"]; linked != "" {
-		if tree = s.dirs.Path(linked, dir); filepath.Join(tree, ".git") != dir {
-			p.ReadOnly = append(p.ReadOnly, mounts.Quote(filepath.Join(tree, ".git")))
-		}
-	}
-	for _, included := range settings.includes {
-		p.ReadOnly = append(p.ReadOnly, mounts.Quote(included))
-	}
-	if hooks := settings.values["core.hookspath"]; hooks != "" {
-		for _, base := range slices.Compact([]string{tree, p.Workspace}) {
-			p.ReadOnly = append(p.ReadOnly, mounts.Quote(s.dirs.Path(hooks, base)))
-		}
-	}
-	if on := strings.ToLower(settings.values["extensions.worktreeconfig"]); slices.Contains([]string{"true", "yes", "on", "1"}, on) {
-		p.ReadOnly = append(p.ReadOnly, quoted+"/config.worktree", quoted+"/worktrees/*/config.worktree")
-	}
-}
-
-// outsideRepository returns the repository of a linked worktree or a submodule. A sandbox may have written the .git file,
-// so it counts only if the repository, which no sandbox could write before this grant, points back at the workspace.
-func outsideRepository(workspace string) string {
-	dotGit := filepath.Join(workspace, ".git")
-	target, ok := strings.CutPrefix(firstLine(dotGit), "gitdir: ")
-	dir := pointedAt(target, workspace)
-	if !ok || policy.Beneath(dir, workspace) {
-		return ""
-	}
-	if common := filepath.Dir(filepath.Dir(dir)); pointedAt(firstLine(filepath.Join(dir, "gitdir")), dir) == dotGit &&
-		filepath.Base(filepath.Dir(dir)) == "worktrees" && pointedAt(firstLine(filepath.Join(dir, "commondir")), dir) == common &&
-		firstLine(filepath.Join(common, "HEAD")) != "" {
-		return common
-	}
-	for _, setting := range parseGitConfig(readSmall(filepath.Join(dir, "config"))) {
-		if setting.key == "core.worktree" && pointedAt(setting.value, dir) == workspace && strings.Contains(dir, "/.git/modules/") {
-			return dir
-		}
-	}
-	return ""
-}
-
-func pointedAt(path, from string) string {
-	if !filepath.IsAbs(path) {
-		path = filepath.Join(from, path)
-	}
-	return mounts.RealPath(filepath.Clean(path))
-}
-
-// submodules lists the repositories under a modules directory, whose names may hold slashes.
-func submodules(dir string, depth int) (found []string) {
-	const deepest, most = 8, 256 // a sandbox can write here
-	if info, err := os.Lstat(dir); err != nil || !info.IsDir() || depth > deepest {
-		return nil
-	}
-	if _, err := os.Lstat(filepath.Join(dir, "config")); err == nil && depth > 0 {
-		return append([]string{dir}, submodules(filepath.Join(dir, "modules"), depth+1)...)
-	}
-	entries, _ := os.ReadDir(dir)
-	for _, entry := range entries[:min(len(entries), most)] {
-		found = append(found, submodules(filepath.Join(dir, entry.Name()), depth+1)...)
-	}
-	return found
-}
-
-// readUpTo reads a regular file that a sandbox may have replaced with a FIFO or a device. It gives "" for anything else.
-func readUpTo(path string, limit int64) string {
-	f, err := os.OpenFile(path, os.O_RDONLY|syscall.O_NONBLOCK|syscall.O_NOCTTY, 0)
-	if err != nil {
-		return ""
-	}
-	defer f.Close()
-	if info, err := f.Stat(); err != nil || !info.Mode().IsRegular() {
-		return ""
-	}
-	data, _ := io.ReadAll(io.LimitReader(f, limit))
-	return string(data)
-}
-
-func readSmall(path string) string { return readUpTo(path, 1<<20) }
-
-func firstLine(path string) string {
-	line, _, _ := strings.Cut(readSmall(path), "\n")
-	return strings.TrimSpace(line)
-}
-
-// readGlobalGitConfig protects the hooks that the user's global settings name, and notes those settings that carry over.
-// None of them can run a program.
-func (s *Setup) readGlobalGitConfig(gitDir string) {
-	files := []string{filepath.Join(filepath.Dir(s.dirs.Config), "git", "config"), filepath.Join(s.dirs.Home, ".gitconfig")}
-	if file := os.Getenv("GIT_CONFIG_GLOBAL"); file != "" {
-		files = []string{file}
-	}
-	for _, file := range files {
-		settings := readGitConfig(file, s.dirs, gitDir)
-		for _, key := range []string{"user.name", "user.email", "init.defaultbranch", "core.autocrlf"} {
-			if value := settings.values[key]; value != "" {
-				section, name, _ := strings.Cut(key, ".")
-				s.gitIdentity += "[" + section + "]\n\t" + name + " = " + quoteGitValue(value) + "\n"
-			}
-		}
-		if hooks := settings.values["core.hookspath"]; hooks != "" {
-			s.Policy.ReadOnly = append(s.Policy.ReadOnly, mounts.Quote(s.dirs.Path(hooks, s.Policy.Workspace)))
-		}
-	}
+	r, _ := git.At(filepath.Dir(path))
+	return !info.IsDir() && (policy.Beneath(r.GitDir, r.Tree) || !r.PointsBack())
 }

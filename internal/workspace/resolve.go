@@ -12,6 +12,7 @@ import (
 
 	"bulkhead/backends"
 	"bulkhead/internal/config"
+	"bulkhead/internal/guard/judge"
 	"bulkhead/internal/mounts"
 	"bulkhead/policy"
 )
@@ -22,7 +23,12 @@ type Setup struct {
 	// Redirects are patterns of files that would send the host's git to a config that a sandbox wrote, if Redirecting
 	// says so.
 	Redirects []string
+	// Protection is what the judge must know of the workspace.
+	Protection judge.Scope
+	// Notices tell of parts of the user's set-up that will not work in the sandbox.
+	Notices []string
 
+	git         gitSetup
 	dirs        config.Dirs
 	home        privateHome
 	gitIdentity string // the text of the private home's git config
@@ -75,16 +81,13 @@ func Resolve(p policy.Policy, dirs config.Dirs) Setup {
 	s.addNetwork()
 	if p.Toolchains {
 		s.addToolchains()
+		s.addGitSettings()
 	}
 	// A hidden directory that is not granted gets no mount, so what is granted unasked beneath it must go instead.
 	s.Policy.System = slices.DeleteFunc(s.Policy.System, func(path string) bool {
 		return slices.ContainsFunc(p.Hidden, func(pattern string) bool { return mounts.Rule{Pattern: pattern}.Covers(path) }) && path != s.nodePreload()
 	})
-	// Naming a protected path as writable is how the operator lifts its protection.
-	s.Policy.ReadOnly = slices.DeleteFunc(s.Policy.ReadOnly, func(pattern string) bool {
-		path, _ := mounts.Rule{Pattern: pattern}.Literal()
-		return slices.Contains(p.Write, path)
-	})
+	s.lift(p.Write)
 	s.protectOurselves()
 	return s
 }
@@ -138,7 +141,7 @@ func (s Setup) Prepare() error {
 	if err := s.home.furnish(); err != nil {
 		return fmt.Errorf("prepare the private home: %w; remove %s, or set XDG_CACHE_HOME to a place that you can write", err, s.home.dir)
 	}
-	return nil
+	return s.prepareGit()
 }
 
 // Key names a workspace in Bulkhead's directories.

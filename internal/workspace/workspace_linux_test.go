@@ -142,20 +142,18 @@ func TestSettingsCarryOverUnlessTheyLookSecret(t *testing.T) {
 	}
 }
 
-func TestGitsIdentityCarriesOverAndNothingThatRuns(t *testing.T) {
+func TestWhatAnyOfGitsConfigsNamesIsProtected(t *testing.T) {
 	m := newMachine(t)
-	m.p.Workspace = filepath.Dir(m.write("../Work/project/file", ""))
-	m.write(".gitconfig", "[user]\nname = Dummy\nemail = home@mock.test\n[core]\npager = program\nhooksPath = .githooks\n"+
-		"[includeIf \"gitdir/i:work/\"]\npath = work\n[includeIf \"gitdir:/elsewhere/\"]\npath = other\n[include]\npath = loop")
-	m.write("work", "[user]\nemail = work@mock.test")
-	m.write("other", "[user]\nemail = other@mock.test")
-	m.write("loop", "[include]\npath = loop")
-	got := parseGitConfig(readSmall(m.prepare().Policy.Env["HOME"] + "/.config/git/config"))
-	if !slices.Equal(got, []gitSetting{{"user.name", "Dummy"}, {"user.email", "work@mock.test"}}) {
-		t.Errorf("%q", got)
-	}
-	m.p.Toolchains = false
-	m.expect("read", "../Work/project/.githooks/pre-commit")
+	m.write(".gitconfig", "[include]\npath = loop\n[includeIf \"onbranch:later\"]\npath = later")
+	m.write("loop", "[include]\npath = loop\n[core]\nhooksPath = .husky/_")
+	m.write("later", "[core]\nfsmonitor = sh tools/monitor.sh\n[alias]\nrelease = !./release.sh")
+	t.Setenv("GIT_CONFIG_SYSTEM", m.write("system", "[filter \"f\"]\nclean = tools/clean %f"))
+	m.write("project/.git/config", "[extensions]\nworktreeConfig")
+	m.write("project/.git/config.worktree", "[include]\npath = ../shared.gitconfig")
+	m.write("project/.git/hooks/README", "")
+	m.must(os.Symlink("../../tools/pre-push", m.path("project/.git/hooks/pre-push")))
+	m.expect("read", "project/.husky/pre-commit", "project/tools/monitor.sh", "project/tools/clean", "project/shared.gitconfig", "project/tools/pre-push")
+	m.expect("write", "project/release.sh", "project/tools/other")
 }
 
 func TestThePrivateHomeIsFurnishedThroughNoLinkOrFIFO(t *testing.T) {
@@ -182,6 +180,7 @@ func TestARepositoryOutsideIsGrantedOnlyIfItPointsBack(t *testing.T) {
 	m.write("project/.git", "gitdir: ../main/.git/worktrees/one\n")
 	m.write("main/.git/HEAD", "ref: refs/heads/main\n")
 	m.write("main/.git/worktrees/one/commondir", "../..\n")
+	m.write("main/.git/worktrees/one/HEAD", "ref: refs/heads/one\n")
 	m.write("main/.git/worktrees/one/gitdir", m.path("another/.git")+"\n")
 	m.expect("nothing", "main/.git/HEAD")
 	if !Redirecting(m.path("project/.git")) {

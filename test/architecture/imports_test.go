@@ -20,12 +20,12 @@ var layers = []string{
 	"internal/engine",
 	"internal/authorize internal/sandbox internal/shell internal/record internal/tracking internal/notice internal/approval",
 	"internal/jobs internal/rules internal/audit internal/changes internal/egress internal/alerts internal/attest " +
-		"internal/denials internal/evaluator internal/guard internal/watch internal/workspace internal/limits internal/logging internal/config",
+		"internal/denials internal/evaluator internal/guard internal/git internal/watch internal/workspace internal/limits internal/logging internal/config",
 	"backends/host backends/bubblewrap backends/landlock backends/cgroups backends/container backends/kubernetes",
 	"backends/launch internal/sandboxinit internal/mounts internal/seccomp internal/image",
 	"backends",
 	"profiles internal/tomlfile",
-	"policy internal/platform internal/atomicfile internal/headtail",
+	"policy internal/platform internal/remedy internal/atomicfile internal/headtail",
 }
 
 const concreteBackends = 5
