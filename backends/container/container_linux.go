@@ -27,6 +27,7 @@ import (
 	"bulkhead/backends/launch"
 	"bulkhead/internal/image"
 	"bulkhead/internal/mounts"
+	"bulkhead/internal/remedy"
 	"bulkhead/internal/sandboxinit/wire"
 	"bulkhead/policy"
 )
@@ -125,11 +126,8 @@ func (b Backend) fetch(ctx context.Context, p policy.Policy) (image.Image, error
 	if err == nil || ctx.Err() != nil {
 		return img, err
 	}
-	refusal := &backends.Refusal{Code: "bad_image", Message: err.Error(), Fix: "check --image"}
-	if i := strings.LastIndex(refusal.Message, "; "); i >= 0 {
-		refusal.Message, refusal.Fix = refusal.Message[:i], refusal.Message[i+2:]
-	}
-	return img, refusal
+	cause, fix := remedy.Split(err)
+	return img, &backends.Refusal{Code: "bad_image", Message: cause, Fix: cmp.Or(fix, "check --image")}
 }
 
 // imageEnv leaves out what no process could be given.

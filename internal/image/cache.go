@@ -13,6 +13,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"bulkhead/internal/atomicfile"
+	"bulkhead/internal/remedy"
 )
 
 // cache is a directory laid out as:
@@ -36,13 +37,13 @@ var errNotCached = errors.New("not cached")
 
 func openCache(dir string) (cache, error) {
 	if !filepath.IsAbs(dir) {
-		return cache{}, fmt.Errorf("the cache directory %q is not an absolute path; check XDG_CACHE_HOME", dir)
+		return cache{}, remedy.Errorf("check XDG_CACHE_HOME", "the cache directory %q is not an absolute path", dir)
 	}
 	c := cache{filepath.Join(dir, fmt.Sprint("v", cacheVersion))}
 	for _, sub := range []string{"images", "refs", "work"} {
 		// Private, because images hold world-writable directories and may have needed credentials.
 		if err := os.MkdirAll(filepath.Join(c.dir, sub), 0o700); err != nil {
-			return cache{}, fmt.Errorf("create the cache: %w; point XDG_CACHE_HOME at a writable directory", err)
+			return cache{}, remedy.Errorf("point XDG_CACHE_HOME at a writable directory", "create the cache: %w", err)
 		}
 	}
 	return c, nil
@@ -77,7 +78,7 @@ func (c cache) image(digest v1.Hash) (Image, error) {
 	}
 	root := filepath.Join(dir, "rootfs")
 	if _, err := os.Lstat(root); err != nil {
-		return Image{}, fmt.Errorf("the cached copy is damaged: %w; delete %s", err, dir)
+		return Image{}, remedy.Errorf("delete "+dir, "the cached copy is damaged: %w", err)
 	}
 	return Image{Root: root, Digest: digest.String(), Env: rec.Env}, nil
 }
@@ -96,7 +97,7 @@ func (c cache) commit(w *workDir, digest v1.Hash, env []string) (Image, error) {
 	}
 	img, err := c.image(digest)
 	if errors.Is(err, errNotCached) {
-		return Image{}, fmt.Errorf("the cached copy is damaged; delete %s", c.imageDir(digest))
+		return Image{}, remedy.Errorf("delete "+c.imageDir(digest), "the cached copy is damaged")
 	}
 	return img, err
 }
@@ -116,8 +117,8 @@ func readRecord(file string) (record, error) {
 	case json.Unmarshal(data, &rec) != nil:
 		return rec, errNotCached
 	case rec.Version > cacheVersion:
-		return rec, fmt.Errorf("%s has version %d and this build reads version %d; upgrade Bulkhead or delete the image cache",
-			file, rec.Version, cacheVersion)
+		return rec, remedy.Errorf("upgrade Bulkhead or delete the image cache",
+			"%s has version %d and this build reads version %d", file, rec.Version, cacheVersion)
 	}
 	return rec, nil
 }

@@ -12,6 +12,8 @@ import (
 	"time"
 
 	"github.com/google/go-containerregistry/pkg/authn"
+
+	"bulkhead/internal/remedy"
 )
 
 // Options says where and how an image is fetched.
@@ -74,7 +76,7 @@ func fetch(ctx context.Context, ref string, opts Options) (Image, error) {
 	ctx, cancel := context.WithCancelCause(ctx)
 	defer cancel(nil)
 	stall := time.AfterFunc(stallLimit, func() {
-		cancel(fmt.Errorf("nothing arrived for %v; check the connection and try again", stallLimit))
+		cancel(remedy.Errorf("check the connection and try again", "nothing arrived for %v", stallLimit))
 	})
 	defer stall.Stop()
 	if opts.Progress == nil {

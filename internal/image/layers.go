@@ -12,6 +12,8 @@ import (
 	"syscall"
 
 	v1 "github.com/google/go-containerregistry/pkg/v1"
+
+	"bulkhead/internal/remedy"
 )
 
 // unpackImage stacks an image's layers in dir and returns its environment. The config and each layer are checked
@@ -26,7 +28,8 @@ func unpackImage(ctx context.Context, f found, dir string, p *progress) ([]strin
 		return nil, err
 	}
 	if len(layers) != len(config.RootFS.DiffIDs) {
-		return nil, fmt.Errorf("it has %d layers but its config lists %d; build it again", len(layers), len(config.RootFS.DiffIDs))
+		return nil, remedy.Errorf("build it again",
+			"it has %d layers but its config lists %d", len(layers), len(config.RootFS.DiffIDs))
 	}
 	if f.size > 0 {
 		p.printf("%s to read", mebibytes(f.size))
@@ -42,11 +45,11 @@ func unpackImage(ctx context.Context, f found, dir string, p *progress) ([]strin
 		err := unpackLayer(t, layer, config.RootFS.DiffIDs[i], m)
 		switch {
 		case errors.Is(err, syscall.ENOSPC), errors.Is(err, syscall.EDQUOT):
-			return nil, fmt.Errorf("%s: %w; free some space, or point XDG_CACHE_HOME at a larger disk", m.label, err)
+			return nil, remedy.Errorf("free some space, or point XDG_CACHE_HOME at a larger disk", "%s: %w", m.label, err)
 		case errors.Is(err, errTooLarge):
-			return nil, fmt.Errorf("%s: %w; use a smaller image", m.label, err)
+			return nil, remedy.Errorf("use a smaller image", "%s: %w", m.label, err)
 		case err != nil:
-			return nil, fmt.Errorf("%s: %w; try again, and if it fails again rebuild the image", m.label, err)
+			return nil, remedy.Errorf("try again, and if it fails again rebuild the image", "%s: %w", m.label, err)
 		}
 		m.report()
 	}
@@ -66,18 +69,19 @@ func readConfig(f found) (*v1.ConfigFile, error) {
 		return nil, fmt.Errorf("read its config: %w", err)
 	}
 	if got := fmt.Sprintf("sha256:%x", sha256.Sum256(raw)); got != f.config.String() {
-		return nil, fmt.Errorf("its config has digest %s instead of %s; export it again", got, f.config)
+		return nil, remedy.Errorf("export it again", "its config has digest %s instead of %s", got, f.config)
 	}
 	config, err := v1.ParseConfigFile(bytes.NewReader(raw))
 	if err != nil {
-		return nil, fmt.Errorf("parse its config: %w; build it again", err)
+		return nil, remedy.Errorf("build it again", "parse its config: %w", err)
 	}
 	if have := config.Platform(); have != nil && config.Architecture != "" && !have.Satisfies(thisPlatform()) {
-		return nil, fmt.Errorf("it was built for %q and this machine is %s; use one built for this machine", have, thisPlatform())
+		return nil, remedy.Errorf("use one built for this machine",
+			"it was built for %q and this machine is %s", have, thisPlatform())
 	}
 	// A manifest also parses as a config. Passed off as one, it would put an empty image under the manifest's digest.
 	if config.RootFS.Type != "layers" {
-		return nil, errors.New("its config describes no root filesystem; build it again")
+		return nil, remedy.Errorf("build it again", "its config describes no root filesystem")
 	}
 	return config, nil
 }

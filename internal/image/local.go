@@ -14,6 +14,8 @@ import (
 	"github.com/google/go-containerregistry/pkg/v1/layout"
 	"github.com/google/go-containerregistry/pkg/v1/tarball"
 	"golang.org/x/sys/unix"
+
+	"bulkhead/internal/remedy"
 )
 
 func localSource(ref string) (source, error) {
@@ -23,7 +25,7 @@ func localSource(ref string) (source, error) {
 	}
 	var st unix.Stat_t
 	if err := unix.Stat(abs, &st); err != nil {
-		return source{}, fmt.Errorf("%w; check the path", &fs.PathError{Op: "stat", Path: abs, Err: err})
+		return source{}, remedy.Errorf("check the path", "%w", &fs.PathError{Op: "stat", Path: abs, Err: err})
 	}
 	src := source{name: abs}
 	src.open = func(ctx context.Context, scratch string, p *progress) (found, error) {
@@ -32,12 +34,12 @@ func localSource(ref string) (source, error) {
 	if st.Mode&unix.S_IFMT == unix.S_IFDIR {
 		// Blobs are named by their content, so a layout changes only through its index.
 		if err := unix.Stat(filepath.Join(abs, "index.json"), &st); err != nil {
-			return source{}, fmt.Errorf("not an OCI layout (index.json: %w); name a layout directory or a saved image tar", err)
+			return source{}, remedy.Errorf("name a layout directory or a saved image tar", "not an OCI layout (index.json: %w)", err)
 		}
 		src.open = func(context.Context, string, *progress) (found, error) { return openLayout(abs) }
 	}
 	if st.Mode&unix.S_IFMT != unix.S_IFREG {
-		return source{}, errors.New("not a regular file; write the image to one with `docker save -o FILE`")
+		return source{}, remedy.Errorf("write the image to one with `docker save -o FILE`", "not a regular file")
 	}
 	// The change time is there because no program can set it back.
 	src.stamp = fmt.Sprint(st.Dev, st.Ino, st.Size, st.Mtim.Nano(), st.Ctim.Nano())
@@ -51,7 +53,7 @@ func openLayout(dir string) (found, error) {
 	}
 	f, err := fromIndex(index)
 	if errors.Is(err, fs.ErrNotExist) {
-		return found{}, fmt.Errorf("part of the image is missing (%w); export it again", err)
+		return found{}, remedy.Errorf("export it again", "part of the image is missing (%w)", err)
 	}
 	return f, err
 }
@@ -64,7 +66,8 @@ func openArchive(ctx context.Context, file, scratch string, p *progress) (found,
 	defer archive.Close()
 	isOCI, err := holdsLayout(archive)
 	if err != nil {
-		return found{}, fmt.Errorf("not a saved image (%w); make one with `docker save -o FILE`, and leave it uncompressed", err)
+		return found{}, remedy.Errorf("make one with `docker save -o FILE`, and leave it uncompressed",
+			"not a saved image (%w)", err)
 	}
 	if !isOCI {
 		return openDockerArchive(file)
@@ -117,7 +120,7 @@ func openDockerArchive(file string) (found, error) {
 	}
 	img, err := tarball.Image(opener, nil)
 	if err != nil {
-		return found{}, fmt.Errorf("read the archive: %w; save the image again", err)
+		return found{}, remedy.Errorf("save the image again", "read the archive: %w", err)
 	}
 	// This form has no manifest digest, and making one up would mean compressing every layer.
 	id, err := img.ConfigName()

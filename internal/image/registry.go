@@ -11,12 +11,15 @@ import (
 	"github.com/google/go-containerregistry/pkg/name"
 	"github.com/google/go-containerregistry/pkg/v1/remote"
 	"github.com/google/go-containerregistry/pkg/v1/remote/transport"
+
+	"bulkhead/internal/remedy"
 )
 
 func registrySource(text string, keychain authn.Keychain) (source, error) {
 	ref, err := name.ParseReference(text)
 	if err != nil {
-		return source{}, errors.New("not an image reference; write [REGISTRY/]NAME[:TAG|@DIGEST] in lower case, or a path that starts with ./")
+		return source{}, remedy.Errorf("write [REGISTRY/]NAME[:TAG|@DIGEST] in lower case, or a path that starts with ./",
+			"not an image reference")
 	}
 	return source{name: ref.Name(), open: func(ctx context.Context, _ string, _ *progress) (found, error) {
 		f, err := openRemote(ctx, ref, keychain)
@@ -28,7 +31,8 @@ func openRemote(ctx context.Context, ref name.Reference, keychain authn.Keychain
 	// Credentials are read here, on the host, and go to the registry alone. Nothing of them is cached.
 	auth, err := authn.Resolve(ctx, keychain, ref.Context())
 	if err != nil {
-		return found{}, fmt.Errorf("read the Docker credentials: %w; mend config.json, or point DOCKER_CONFIG at an empty directory", err)
+		return found{}, remedy.Errorf("mend config.json, or point DOCKER_CONFIG at an empty directory",
+			"read the Docker credentials: %w", err)
 	}
 	desc, err := remote.Get(ref, remote.WithContext(ctx), remote.WithAuth(auth))
 	if err != nil {
@@ -53,15 +57,15 @@ func advise(err error, registry string) error {
 	if refusal, ok := errors.AsType[*transport.Error](err); ok {
 		switch refusal.StatusCode {
 		case http.StatusUnauthorized, http.StatusForbidden:
-			return fmt.Errorf("access refused (%w); check the name, or run `docker login %s`", err, registry)
+			return remedy.Errorf(fmt.Sprintf("check the name, or run `docker login %s`", registry), "access refused (%w)", err)
 		case http.StatusNotFound:
-			return fmt.Errorf("not found (%w); check the name and tag", err)
+			return remedy.Errorf("check the name and tag", "not found (%w)", err)
 		case http.StatusTooManyRequests:
-			return fmt.Errorf("rate limited (%w); wait, or run `docker login %s`", err, registry)
+			return remedy.Errorf(fmt.Sprintf("wait, or run `docker login %s`", registry), "rate limited (%w)", err)
 		}
 	}
 	if _, ok := errors.AsType[*url.Error](err); ok {
-		return fmt.Errorf("cannot reach %s (%w); check the network and HTTPS_PROXY, or name a saved image tar", registry, err)
+		return remedy.Errorf("check the network and HTTPS_PROXY, or name a saved image tar", "cannot reach %s (%w)", registry, err)
 	}
 	return err
 }

@@ -2,7 +2,6 @@ package image
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"os"
 	"path/filepath"
@@ -12,6 +11,7 @@ import (
 	"github.com/google/go-containerregistry/pkg/authn"
 	v1 "github.com/google/go-containerregistry/pkg/v1"
 
+	"bulkhead/internal/remedy"
 	"bulkhead/policy"
 )
 
@@ -42,7 +42,8 @@ func locate(ref string, keychain authn.Keychain) (source, error) {
 	}
 	if !strings.ContainsAny(ref, ":@") {
 		if _, err := os.Stat(filepath.Join(ref, "oci-layout")); err == nil && ref != "" {
-			return source{}, fmt.Errorf("this could be a directory or a registry's image; write ./%s or %s:latest", ref, ref)
+			return source{}, remedy.Errorf(fmt.Sprintf("write ./%s or %s:latest", ref, ref),
+				"this could be a directory or a registry's image")
 		}
 	}
 	return registrySource(ref, keychain)
@@ -74,7 +75,7 @@ func fromIndex(index v1.ImageIndex) (found, error) {
 			return found{}, err
 		}
 	}
-	return found{}, fmt.Errorf("its indexes nest more than %d deep; export the one image that you want", maxIndexDepth)
+	return found{}, remedy.Errorf("export the one image that you want", "its indexes nest more than %d deep", maxIndexDepth)
 }
 
 // choose picks the entry of an index for a platform. Of its variants the baseline wins, as every CPU runs that.
@@ -98,7 +99,8 @@ func choose(entries []v1.Descriptor, want v1.Platform) (v1.Descriptor, error) {
 	}
 	switch {
 	case best == nil:
-		return v1.Descriptor{}, fmt.Errorf("it has no image for %s, only for %q; use one built for this machine", want, offered)
+		return v1.Descriptor{}, remedy.Errorf("use one built for this machine",
+			"it has no image for %s, only for %q", want, offered)
 	case ambiguous:
 		return v1.Descriptor{}, errSeveralImages
 	}
@@ -107,7 +109,7 @@ func choose(entries []v1.Descriptor, want v1.Platform) (v1.Descriptor, error) {
 
 const refName = "org.opencontainers.image.ref.name"
 
-var errSeveralImages = errors.New("it holds several images; export only the one that you want")
+var errSeveralImages = remedy.Errorf("export only the one that you want", "it holds several images")
 
 func variant(d v1.Descriptor) string {
 	if d.Platform == nil {
@@ -122,7 +124,7 @@ func fromManifest(img v1.Image) (found, error) {
 		return found{}, err
 	}
 	if !manifest.Config.MediaType.IsConfig() {
-		return found{}, fmt.Errorf("it is an artifact of type %q; name a container image", manifest.Config.MediaType)
+		return found{}, remedy.Errorf("name a container image", "it is an artifact of type %q", manifest.Config.MediaType)
 	}
 	f := found{image: img, config: manifest.Config.Digest}
 	for _, layer := range manifest.Layers {

@@ -7,6 +7,8 @@ import (
 	"path/filepath"
 
 	"golang.org/x/sys/unix"
+
+	"bulkhead/internal/remedy"
 )
 
 // workDir is the scratch folder of one pull. The kernel drops its lock when the process dies, however it dies, and
@@ -32,7 +34,7 @@ func (c cache) begin() (*workDir, error) {
 	defer parent.Close()
 	dir, err := os.MkdirTemp(parent.Name(), "pull-")
 	if err != nil {
-		return nil, fmt.Errorf("write to the cache: %w; point XDG_CACHE_HOME at a writable directory", err)
+		return nil, remedy.Errorf("point XDG_CACHE_HOME at a writable directory", "write to the cache: %w", err)
 	}
 	lock, err := lockDir(dir, unix.LOCK_EX)
 	if err != nil {
