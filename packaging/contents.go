@@ -18,7 +18,7 @@ import (
 
 // furnish adds all but the binary to a target's folder.
 func (r release) furnish(dir string, env []string) error {
-	root := cli.Root(nil)
+	root := cli.Root()
 	var bash, zsh, fish, page bytes.Buffer
 	packed := gzip.NewWriter(&page)
 	manual(packed, root, r.version, r.date)

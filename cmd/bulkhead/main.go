@@ -7,4 +7,4 @@ import (
 	"bulkhead/internal/cli"
 )
 
-func main() { os.Exit(cli.Main(all)) }
+func main() { os.Exit(cli.Main()) }

@@ -14,9 +14,9 @@ import (
 	"bulkhead/internal/mounts"
 )
 
-func changesCommand(all Backends) *cobra.Command {
+func changesCommand() *cobra.Command {
 	cmd := group("changes", "List, show, apply or discard what the review profile holds")
-	flags := addPolicyFlags(cmd, cmd.PersistentFlags(), all)
+	flags := addPolicyFlags(cmd, cmd.PersistentFlags())
 	add := func(name, short string, do func(e *engine.Engine, paths []string) error) *cobra.Command {
 		sub := &cobra.Command{Use: name + " [PATH...]", Short: short, RunE: func(_ *cobra.Command, paths []string) error {
 			e, err := holder(flags, len(paths) == 0 && (name == "apply" || name == "discard"))
@@ -28,7 +28,7 @@ func changesCommand(all Backends) *cobra.Command {
 				if path == "" {
 					return errors.New("a path is empty; leave it out to choose everything")
 				}
-				paths[i] = e.Config().Dirs.Path(path, cmp.Or(startingDir(e), e.Workspace()))
+				paths[i] = e.Config().Dirs.Path(path, cmp.Or(startingDir(e.Workspace()), e.Workspace()))
 			}
 			return do(e, paths)
 		}}

@@ -14,8 +14,6 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"bulkhead/backends"
-	"bulkhead/internal/config"
 	"bulkhead/internal/logging"
 )
 
@@ -39,9 +37,6 @@ func Version() string {
 	return cmp.Or(version, "0.0.0-dev")
 }
 
-// Backends returns the backends in order of preference. pull asks for images to be looked up afresh.
-type Backends func(dirs config.Dirs, pull bool) []backends.Backend
-
 // status is an error that sets the exit status. Its cause, if any, is printed.
 type status struct {
 	code  int
@@ -53,9 +48,9 @@ func (s *status) Error() string { return fmt.Sprint(s.cause) }
 func (s *status) Unwrap() error { return s.cause }
 
 // Main runs the command line, and returns the exit status.
-func Main(all Backends) int {
+func Main() int {
 	slog.SetDefault(slog.New(logging.NewHandler(os.Stderr, logging.Warning, nil)))
-	err := Root(all).Execute()
+	err := Root().Execute()
 	if err == nil {
 		return 0
 	}
@@ -73,7 +68,7 @@ func Main(all Backends) int {
 }
 
 // Root returns the tree of commands.
-func Root(all Backends) *cobra.Command {
+func Root() *cobra.Command {
 	root := &cobra.Command{
 		Use: "bulkhead", Short: "Run commands in a sandbox, with a receipt of what was enforced", Version: Version(),
 		SilenceErrors: true, SilenceUsage: true,
@@ -81,8 +76,17 @@ func Root(all Backends) *cobra.Command {
 	root.SetFlagErrorFunc(func(cmd *cobra.Command, err error) error {
 		return fmt.Errorf("%w; see `%s --help`", err, cmd.CommandPath())
 	})
-	serve, _ := serveCommand(all)
-	root.AddCommand(runCommand(all), serve, setupCommand(all), doctorCommand(all), explainCommand(all), changesCommand(all), auditCommand(), verifyCommand())
+	serve, _ := serveCommand()
+	root.AddCommand(
+		runCommand(),
+		serve,
+		setupCommand(),
+		doctorCommand(),
+		explainCommand(),
+		changesCommand(),
+		auditCommand(),
+		verifyCommand(),
+	)
 	return root
 }
 

@@ -36,17 +36,17 @@ type backendDiagnosis struct {
 	isolates bool
 }
 
-func doctorCommand(all Backends) *cobra.Command {
+func doctorCommand() *cobra.Command {
 	var asJSON bool
 	cmd := &cobra.Command{Use: "doctor [flags]", Short: "Show what each backend can enforce here, and the fix for each gap", Args: cobra.NoArgs,
 		Long: "Open a sandbox on each backend, and show what it really enforces. The exit status is 1 if none meets the profile."}
 	cmd.Flags().BoolVar(&asJSON, "json", false, "print JSON")
-	flags := addPolicyFlags(cmd, cmd.Flags(), all)
+	flags := addPolicyFlags(cmd, cmd.Flags())
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
 		e, err := flags.oneShot()
-		if err == nil && e.Err() != nil && flags.workspace == "" { // the question is about the host, so any workspace will do
+		if err == nil && e.Err() != nil && flags.Workspace == "" { // the question is about the host, so any workspace will do
 			e.Close()
-			if flags.workspace = e.Config().Dirs.Cache + "/doctor"; os.MkdirAll(flags.workspace, 0o700) == nil {
+			if flags.Workspace = e.Config().Dirs.Cache + "/doctor"; os.MkdirAll(flags.Workspace, 0o700) == nil {
 				e, err = flags.oneShot()
 			}
 		}

@@ -11,13 +11,13 @@ import (
 	"bulkhead/internal/egress/hosts"
 )
 
-func explainCommand(all Backends) *cobra.Command {
+func explainCommand() *cobra.Command {
 	var asJSON bool
 	cmd := &cobra.Command{Use: "explain [flags] read|write|connect TARGET", Short: "Say whether the policy allows something, without running anything",
 		Long:    "Say whether the policy allows reading or writing a path, or connecting to HOST[:PORT]. The exit status is 0 if so, and 1 if not.",
 		Example: "  bulkhead explain read ~/.ssh/id_ed25519\n  bulkhead explain --allow-host github connect github.com:443", ValidArgs: []string{"read", "write", "connect"}}
 	cmd.Flags().BoolVar(&asJSON, "json", false, "print JSON")
-	flags := addPolicyFlags(cmd, cmd.Flags(), all)
+	flags := addPolicyFlags(cmd, cmd.Flags())
 	cmd.RunE = func(_ *cobra.Command, args []string) error {
 		if len(args) != 2 || args[1] == "" {
 			return fmt.Errorf("give an action and a target, as in `bulkhead explain write /etc/hosts`")

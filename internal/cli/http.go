@@ -87,9 +87,9 @@ func (f *httpFlags) configs(s *serving, attester string) (configs []engine.Confi
 			continue
 		}
 		flags := *s.flags
-		flags.profile = cmp.Or(g.Profile, flags.profile)
+		flags.Profile = cmp.Or(g.Profile, flags.Profile)
 		if isProfileFile(g.Profile) {
-			flags.profile = s.dirs.Path(g.Profile, filepath.Dir(f.tokenFile))
+			flags.Profile = s.dirs.Path(g.Profile, filepath.Dir(f.tokenFile))
 		}
 		c, err := configure(&flags, s.sets)
 		if err == nil && g.Name != "" {

@@ -11,6 +11,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"bulkhead"
 	"bulkhead/backends"
 	"bulkhead/internal/engine"
 	"bulkhead/internal/jobs"
@@ -20,7 +21,7 @@ import (
 	"bulkhead/policy"
 )
 
-func runCommand(all Backends) *cobra.Command {
+func runCommand() *cobra.Command {
 	var text string
 	var evidence evidence
 	cmd := &cobra.Command{
@@ -34,75 +35,115 @@ func runCommand(all Backends) *cobra.Command {
 	cmd.Flags().StringVarP(&text, "command", "c", "", "run this shell `TEXT` instead of a program")
 	cmd.Flags().StringVar(&evidence.receipt.path, "receipt", "", "write the receipt to `FILE`, as JSON")
 	cmd.Flags().StringVar(&evidence.attestation.path, "attest", "", "write a signed attestation to `FILE`, for bulkhead verify")
-	flags := addPolicyFlags(cmd, cmd.Flags(), all)
+	flags := addPolicyFlags(cmd, cmd.Flags())
 	cmd.RunE = func(cmd *cobra.Command, argv []string) error {
 		if cmd.Flags().Changed("command") == (len(argv) > 0) {
 			return errors.New("give either a program after --, or shell text with -c")
 		}
-		console := openConsole()
-		var receipt backends.Receipt
-		defer func() { // last, when all has been written
-			if console.close(); console.tty != nil && receipt.Outcome.Signal == "SIGINT" && (!console.keyboard || console.ctrlC.Load()) {
-				passInterrupt(console.keyboard)
-			}
-		}()
-		e, err := flags.oneShot()
+		options, err := flags.options()
 		if err != nil {
 			return err
 		}
-		defer e.Close()
-		if p := e.Policy(); p.Limits != (policy.Limits{}) {
-			prestart.Discard() // it would be left in the cgroup that Bulkhead may have to empty
-		}
-		if err := evidence.prepare(e); err != nil {
-			return err
-		}
-		receipt, err = run(cmd.Context(), e, console, engine.Request{Command: text, Argv: argv, Cwd: startingDir(e)}, &evidence)
-		if failed := evidence.write(e, receipt); failed != nil {
-			return errors.Join(failed, errors.Unwrap(err))
-		}
-		return err
+		return run(cmd.Context(), options, text, argv, &evidence)
 	}
 	return cmd
 }
 
+// run runs shell text or a program, and returns its exit status as an error.
+func run(ctx context.Context, options bulkhead.Options, text string, argv []string, evidence *evidence) error {
+	foreground := &foreground{console: openConsole(), evidence: evidence}
+	var receipt backends.Receipt
+	defer func() { foreground.close(receipt) }() // last, when all has been written
+
+	options.OneCommand = true
+	sandbox, err := bulkhead.Open(ctx, options)
+	if err != nil {
+		return err
+	}
+	defer sandbox.Close()
+	cmd := sandbox.Shell(ctx, text)
+	cmd.Args = argv
+	cmd.Dir = startingDir(sandbox.Workspace())
+	cmd.Console = foreground
+
+	err = cmd.Run()
+	receipt = cmd.Receipt()
+	if receipt.ID == "" { // it failed before there was a command to record
+		return err
+	}
+	err = foreground.report(receipt)
+	if failed := evidence.write(foreground.engine, receipt); failed != nil {
+		return errors.Join(failed, errors.Unwrap(err))
+	}
+	return err
+}
+
 // startingDir is the current directory if that is in the workspace, and otherwise empty for the workspace itself.
-func startingDir(e *engine.Engine) string {
+func startingDir(workspace string) string {
 	cwd, _ := os.Getwd()
-	if cwd = mounts.RealPath(cwd); policy.Beneath(cwd, e.Workspace()) {
+	cwd = mounts.RealPath(cwd)
+	if policy.Beneath(cwd, workspace) {
 		return cwd
 	}
 	return ""
 }
 
-// run returns the command's receipt, and its exit status as an error.
-func run(ctx context.Context, e *engine.Engine, console *console, request engine.Request, evidence *evidence) (backends.Receipt, error) {
-	console.connect(&request)
-	evidence.tap(&request)
+// foreground is the bulkhead.Console of `run`. It gives the command our descriptors, keys and signals.
+type foreground struct {
+	console  *console
+	evidence *evidence
+	// These are set by Connect.
+	engine  *engine.Engine
+	signals *signals
+}
 
-	starting, signals := catchSignals(ctx)
-	job, err := e.Start(starting, request)
-	if refused, ok := errors.AsType[*engine.Refused](err); ok {
-		code := map[string]int{wire.NotFound: exitNotFound, wire.NotExecutable: exitNotExecutable}[refused.Code]
-		return refused.Receipt, &status{cmp.Or(signals.interrupted(), code, exitFailed), refused}
+func (f *foreground) Connect(ctx context.Context, e *engine.Engine, request *engine.Request) (context.Context, error) {
+	f.engine = e
+	if e.Policy().Limits != (policy.Limits{}) {
+		prestart.Discard() // it would be left in the cgroup that Bulkhead may have to empty
 	}
-	warnOfGaps(console, e.Policy(), job.Receipt())
-	console.attend(ctx, e, job, signals)
+	if err := f.evidence.prepare(e); err != nil {
+		return ctx, err
+	}
+	f.console.connect(request)
+	f.evidence.tap(request)
+	ctx, f.signals = catchSignals(ctx)
+	return ctx, nil
+}
 
-	receipt := job.Receipt()
+func (f *foreground) Attend(ctx context.Context, job *jobs.Job) {
+	warnOfGaps(f.console, f.engine.Policy(), job.Receipt())
+	f.console.attend(ctx, f.engine, job, f.signals)
+}
+
+// report tells the user what the receipt has to say, and returns the exit status as an error.
+func (f *foreground) report(receipt backends.Receipt) error {
 	for _, notice := range receipt.Notices {
 		say("%s", notice)
+	}
+	if refusal := receipt.Outcome.Refusal; refusal != nil {
+		code := map[string]int{wire.NotFound: exitNotFound, wire.NotExecutable: exitNotExecutable}[refusal.Code]
+		return &status{cmp.Or(f.signals.interrupted(), code, exitFailed), refusal}
 	}
 	for _, denial := range receipt.Denials {
 		say("denied %s", denial)
 	}
-	if err := console.lostOutput(); err != nil {
-		return receipt, fmt.Errorf("the command's output is incomplete: %w", err)
+	if err := f.console.lostOutput(); err != nil {
+		return fmt.Errorf("the command's output is incomplete: %w", err)
 	}
 	if receipt.Outcome.Reason == jobs.Timeout {
-		return receipt, &status{code: exitTimeout}
+		return &status{code: exitTimeout}
 	}
-	return receipt, &status{code: *receipt.Outcome.ExitCode}
+	return &status{code: *receipt.Outcome.ExitCode}
+}
+
+// close gives the terminal back. If Ctrl-C ended the command, the shell that started us must hear of it too.
+func (f *foreground) close(receipt backends.Receipt) {
+	c := f.console
+	c.close()
+	if c.tty != nil && receipt.Outcome.Signal == "SIGINT" && (!c.keyboard || c.ctrlC.Load()) {
+		passInterrupt(c.keyboard)
+	}
 }
 
 func warnOfGaps(c *console, p policy.Policy, receipt backends.Receipt) {

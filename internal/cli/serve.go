@@ -28,14 +28,14 @@ type serving struct {
 	logs *logging.Forwarder
 }
 
-func serveCommand(all Backends) (*cobra.Command, *serving) {
+func serveCommand() (*cobra.Command, *serving) {
 	s := new(serving)
 	cmd := &cobra.Command{Use: "serve [flags]", Short: "Serve sandboxed shell tools to an MCP client", Args: cobra.NoArgs}
 	s.setFlags = addSetFlags(cmd)
 	cmd.Flags().StringVar(&s.logLevel, "log-level", "warning", "the least `LEVEL` to log on stderr, from debug to emergency")
 	cmd.Flags().StringVar(&s.viewer, "viewer", "", "show jobs and changes to a browser at `ADDR`, such as 127.0.0.1:0")
 	cmd.Flags().StringVar(&s.startDir, "start-dir", "", "act as if started in `DIR`, for a client that starts its servers outside the project")
-	s.flags = addPolicyFlags(cmd, cmd.Flags(), all)
+	s.flags = addPolicyFlags(cmd, cmd.Flags())
 	s.http = addHTTPFlags(cmd.Flags())
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
 		level, err := logging.ParseLevel(s.logLevel)

@@ -23,7 +23,7 @@ import (
 
 const setupClients = "claude-code|claude-desktop|cursor|vscode|codex|gemini"
 
-func setupCommand(all Backends) *cobra.Command {
+func setupCommand() *cobra.Command {
 	var name, file string
 	var printOnly bool
 	cmd := &cobra.Command{
@@ -33,7 +33,7 @@ func setupCommand(all Backends) *cobra.Command {
 	cmd.Flags().BoolVar(&printOnly, "print", false, "print the entry, and change nothing")
 	cmd.Flags().StringVar(&name, "name", "bulkhead", "the server's `NAME` in the client")
 	cmd.Flags().StringVar(&file, "file", "", "edit this `FILE`, in place of the client's usual one")
-	serve, serving := serveCommand(all)
+	serve, serving := serveCommand()
 	serve.Flags().VisitAll(func(flag *pflag.Flag) {
 		flag.Hidden = true // serve's help has them
 		cmd.Flags().AddFlag(flag)
@@ -59,7 +59,7 @@ func setupCommand(all Backends) *cobra.Command {
 			return err
 		}
 		entry.KeepArgs = len(entry.Args) == 1
-		if serving.flags.workspace == "" && serving.startDir == "" && settings.Workspace == "" {
+		if serving.flags.Workspace == "" && serving.startDir == "" && settings.Workspace == "" {
 			project, err := projectArguments(client, dirs)
 			if err != nil {
 				return err
@@ -69,7 +69,7 @@ func setupCommand(all Backends) *cobra.Command {
 		if entry.Command, err = installedPath(); err != nil {
 			return err
 		}
-		if project, err := workspace.Find(serving.flags.workspace, false, dirs); err == nil && policy.Beneath(entry.Command, project) {
+		if project, err := workspace.Find(serving.flags.Workspace, false, dirs); err == nil && policy.Beneath(entry.Command, project) {
 			say("warning: commands in %s could replace %s, which the client runs with no sandbox; install it elsewhere, and run setup again", project, entry.Command)
 		}
 		return install(client, entry, printOnly)
@@ -147,7 +147,7 @@ func serveArguments(serve *cobra.Command, s *serving, rest []string, dirs config
 		return nil, err
 	}
 	c, err := s.flags.config()
-	if named := s.flags.workspace; err == nil && named != "" && named[0] != '$' {
+	if named := s.flags.Workspace; err == nil && named != "" && named[0] != '$' {
 		_, err = workspace.Find(named, c.Policy.Unconfined, dirs)
 	}
 	if refusal := engine.CheckPlatform(c.Policy); err == nil && refusal != nil {

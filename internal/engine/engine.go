@@ -8,6 +8,7 @@ package engine
 
 import (
 	"cmp"
+	"log/slog"
 	"slices"
 	"time"
 
@@ -52,6 +53,8 @@ type Config struct {
 	// OneShot means that there will be one command. Its sandbox ends with it, nothing is prestarted, no history is kept,
 	// and output goes only to the request's writers.
 	OneShot bool
+	// Logger hears of each command's start and end. Nil means the default logger.
+	Logger *slog.Logger
 }
 
 // Engine runs commands. It is safe for concurrent use, and so are the parts that it lets front ends use directly.
@@ -167,3 +170,5 @@ func (e *Engine) Close() {
 		e.History.Close()
 	}
 }
+
+func (e *Engine) logger() *slog.Logger { return cmp.Or(e.config.Logger, slog.Default()) }

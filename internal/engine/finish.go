@@ -3,7 +3,6 @@ package engine
 import (
 	"cmp"
 	"fmt"
-	"log/slog"
 	"slices"
 	"syscall"
 	"time"
@@ -55,7 +54,7 @@ func (e *Engine) supervise(c *command) {
 	stdout, stderr := c.entry.Captured()
 	receipt.Denials = denials.Add(receipt.Denials, append(limitsMet, e.inferDenials(c, stdout, stderr, outcome.ExitCode)...)...)
 	c.entry.End(receipt, c.job)
-	slog.Info("a command ended", logging.LoggerKey, "engine", "job", receipt.ID, "exit_code", *outcome.ExitCode, "reason", outcome.Reason)
+	e.logger().Info("a command ended", logging.LoggerKey, "engine", "job", receipt.ID, "exit_code", *outcome.ExitCode, "reason", outcome.Reason)
 
 	c.releaseSandbox()
 	e.table.finish(c.job)

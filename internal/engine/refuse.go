@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"log/slog"
 	"strings"
 	"time"
 
@@ -48,7 +47,7 @@ func (e *Engine) refuse(c *command, err error) error {
 	if e.config.OneShot && c.profile != nil { // no later job could be told
 		receipt.Notices = notice.Add(receipt.Notices, c.profile.pool.Notices.Take()...)
 	}
-	slog.Log(context.Background(), logging.Notice, "a command was refused", logging.LoggerKey, "engine", "job", receipt.ID, "code", refusal.Code)
+	e.logger().Log(context.Background(), logging.Notice, "a command was refused", logging.LoggerKey, "engine", "job", receipt.ID, "code", refusal.Code)
 	c.entry.End(receipt, nil)
 	e.table.announce()
 	return &Refused{Refusal: refusal, Receipt: receipt}

@@ -7,7 +7,6 @@ import (
 	"encoding/hex"
 	"errors"
 	"io"
-	"log/slog"
 	"runtime"
 	"time"
 
@@ -55,7 +54,7 @@ func (e *Engine) Start(ctx context.Context, request Request) (*jobs.Job, error) 
 		defer e.table.leaveUnstarted()
 		return nil, e.refuse(c, err)
 	}
-	slog.Debug("a command started", logging.LoggerKey, "engine",
+	e.logger().Debug("a command started", logging.LoggerKey, "engine",
 		"job", c.receipt.ID, "backend", c.receipt.Backend, "goroutines", runtime.NumGoroutine())
 	e.table.add(c)
 	go e.supervise(c)

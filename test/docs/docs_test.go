@@ -75,7 +75,7 @@ func TestExamplesUseFlagsThatExist(t *testing.T) {
 			for _, word := range call.Args[1:] {
 				words = append(words, word.Lit())
 			}
-			cmd, rest, err := cli.Root(nil).Find(words)
+			cmd, rest, err := cli.Root().Find(words)
 			if err == nil {
 				cmd.InitDefaultHelpFlag()
 				cmd.Flags().AddFlagSet(cmd.InheritedFlags())

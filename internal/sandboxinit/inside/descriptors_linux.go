@@ -104,6 +104,7 @@ func (s *standalone) pump(p *process, out *output) {
 	raw, err := out.file.SyscallConn()
 	state := outputEmpty
 	for err == nil && state != outputClosed {
+		out.valve.wait()
 		// Read waits for the descriptor, and calls again, for as long as the function returns false.
 		err = raw.Read(func(fd uintptr) bool {
 			state = s.forward(p, out, int(fd))

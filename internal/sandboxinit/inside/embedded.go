@@ -143,6 +143,7 @@ func findProgram(request wire.Start) (string, error) {
 func (e *embedded) pump(p *process, out *output) {
 	buffer := make([]byte, wire.Chunk)
 	for {
+		out.valve.wait()
 		out.reading.Store(true)
 		n, err := out.file.Read(buffer)
 		out.reading.Store(false)

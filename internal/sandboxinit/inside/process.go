@@ -60,6 +60,7 @@ type output struct {
 	kind  wire.Kind
 	sent  atomic.Int64
 	ended chan struct{} // closed once nothing holds the other end
+	valve valve
 
 	// A flush must know when all that was written has been sent.
 	sending sync.Mutex  // the standalone init holds this from a read to its frame
@@ -87,6 +88,9 @@ func (s *server) supervise(p *process) {
 	}
 
 	exit := <-p.exited
+	for _, out := range p.outputs {
+		out.valve.remove() // the exit is told only after all that the process wrote
+	}
 	p.stopping.Lock()
 	exit.InputRead = s.endStdin(p)
 	exit.State = p.readState()
@@ -136,7 +140,14 @@ func (p *process) notice(frame wire.Frame) {
 	case wire.Mute:
 		for _, out := range p.outputs {
 			if out.kind == wire.Kind(frame.Body[0]) {
+				out.valve.remove()
 				go out.file.Close() // so that the process gets its SIGPIPE, as from any reader that left
+			}
+		}
+	case wire.Hold, wire.Flow:
+		for _, out := range p.outputs {
+			if out.kind == wire.Kind(frame.Body[0]) {
+				out.valve.set(frame.Kind)
 			}
 		}
 	case wire.Resize:

@@ -59,6 +59,8 @@ const (
 	Ack
 	EOF
 	Reset
+	Hold // the kind of output that the server can take no more of for now
+	Flow // the kind of output that it can take again
 )
 
 const (

@@ -1,4 +1,4 @@
-package main
+package all
 
 import (
 	"os"
@@ -10,15 +10,14 @@ import (
 	"bulkhead/backends/host"
 	"bulkhead/backends/kubernetes"
 	"bulkhead/backends/landlock"
-	"bulkhead/internal/config"
 )
 
-// all lists the backends. Of those that enforce as much, the selector takes the first, so the quickest to open leads.
-func all(dirs config.Dirs, pull bool) []backends.Backend {
+// Backends lists the backends. Of those that enforce as much, the selector takes the first, so the quickest to open leads.
+func Backends(options Options) []backends.Backend {
 	return []backends.Backend{
 		landlock.Backend{},
 		bubblewrap.Backend{},
-		container.Backend{Images: dirs.Images(), Pull: pull, Progress: os.Stderr},
+		container.Backend{Images: options.Images, Pull: options.Pull, Progress: os.Stderr},
 		kubernetes.Backend{},
 		cgroups.Backend{},
 		host.Backend{},

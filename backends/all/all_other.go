@@ -1,6 +1,6 @@
 //go:build !linux
 
-package main
+package all
 
 import (
 	"context"
@@ -8,11 +8,10 @@ import (
 	"bulkhead/backends"
 	"bulkhead/backends/host"
 	"bulkhead/backends/launch"
-	"bulkhead/internal/config"
 )
 
-// all lists Linux's backends too, so that naming one gets the reason why it is not here.
-func all(config.Dirs, bool) []backends.Backend {
+// Backends lists Linux's backends too, so that naming one gets the reason why it is not here.
+func Backends(Options) []backends.Backend {
 	return []backends.Backend{absent("landlock"), absent("bubblewrap"), absent("container"), absent("kubernetes"), absent("cgroups"), host.Backend{}}
 }
 
