@@ -22,7 +22,7 @@ var layers = []string{
 	"internal/jobs internal/rules internal/audit internal/changes internal/egress internal/alerts internal/attest " +
 		"internal/denials internal/evaluator internal/guard internal/git internal/watch internal/workspace internal/limits internal/logging internal/config",
 	"backends/host backends/bubblewrap backends/landlock backends/cgroups backends/container backends/kubernetes",
-	"backends/launch internal/sandboxinit internal/mounts internal/seccomp internal/image",
+	"backends/launch internal/sandboxinit internal/mounts internal/seccomp internal/broker internal/image",
 	"backends",
 	"profiles internal/tomlfile",
 	"policy internal/platform internal/remedy internal/atomicfile internal/headtail",

@@ -31,16 +31,16 @@ func (s *standalone) start(p *process, request wire.Start, files []*os.File) (er
 func (s *standalone) fork(id uint32, request wire.Start, files []*os.File) (int, error) {
 	dir := string(request.Dir)
 	argv := []string(request.Argv)
-	if err := unix.Access(dir+"/.", unix.X_OK); err != nil {
+	if err := unix.Access(s.realPath(dir)+"/.", unix.X_OK); err != nil {
 		return 0, failure(wire.BadDir, "cannot enter %s: %v", dir, err)
 	}
 	path := s.shell
 	if argv[0] == "" {
 		argv[0] = filepath.Base(path)
-	} else if path = lookPath(argv[0], dir, request.Env); path == "" {
+	} else if path = s.lookPath(argv[0], dir, request.Env); path == "" {
 		return 0, failure(wire.NotFound, "%s: command not found", argv[0])
 	}
-	attr := &syscall.ProcAttr{Dir: dir, Env: request.Env, Sys: newSession(request)}
+	attr := &syscall.ProcAttr{Dir: s.realPath(dir), Env: request.Env, Sys: newSession(request)}
 	for _, f := range files {
 		attr.Files = append(attr.Files, f.Fd())
 	}
@@ -62,9 +62,9 @@ func (s *standalone) fork(id uint32, request wire.Start, files []*os.File) (int,
 }
 
 // lookPath searches the command's own PATH. As in a shell, a file that is not executable is the last resort, for its error.
-func lookPath(name, dir string, env []string) (found string) {
+func (s *standalone) lookPath(name, dir string, env []string) (found string) {
 	if strings.Contains(name, "/") {
-		return name
+		return s.realPath(name)
 	}
 	search := "/usr/local/bin:/usr/bin:/bin"
 	for _, entry := range env {
@@ -77,6 +77,7 @@ func lookPath(name, dir string, env []string) (found string) {
 		if !filepath.IsAbs(path) {
 			path = filepath.Join(dir, path)
 		}
+		path = s.realPath(path)
 		if info, err := os.Stat(path); err == nil && !info.IsDir() {
 			found = path
 			if unix.Access(path, unix.X_OK) == nil {

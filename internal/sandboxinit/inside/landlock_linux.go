@@ -17,9 +17,11 @@ import (
 const (
 	abiRefer     = 2
 	ABITruncate  = 3
+	abiTCP       = 4
 	abiIoctl     = 5
 	ABIScopes    = 6 // signals and abstract sockets
 	ABIUnixPaths = 9
+	abiUDP       = 10
 )
 
 // LandlockABI returns the ABI that this kernel supports, or 0 and the reason.
@@ -81,6 +83,16 @@ func restrict(c wire.Config, abi int) error {
 	config := landlock.Config{HandledAccessFS: handled(abi)}
 	if abi >= ABIScopes {
 		config.Scoped = ll.ScopeSignal | ll.ScopeAbstractUnixSocket
+	}
+	if c.Broker != nil {
+		c.Plan = c.Broker.Native(c.Plan)
+	}
+	// The broker binds and connects for commands, so they need no right to.
+	if c.Broker != nil && !c.OpenNet && abi >= abiTCP {
+		config.HandledAccessNet = ll.AccessNetBindTCP | ll.AccessNetConnectTCP
+		if abi >= abiUDP {
+			config.HandledAccessNet |= ll.AccessNetBindUDP | ll.AccessNetConnectSendUDP
+		}
 	}
 	var rules []landlock.Rule
 	for _, m := range grants(c) {

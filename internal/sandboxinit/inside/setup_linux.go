@@ -7,13 +7,14 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"bulkhead/internal/broker"
 	"bulkhead/internal/mounts"
 	"bulkhead/internal/sandboxinit/wire"
 	"bulkhead/policy"
 )
 
-// earlyTerminals is how many terminals a sandbox without mounts can reopen by name, as `> /dev/stderr` does. Landlock
-// grants only files that exist, and granting all of /dev/pts would expose the user's other terminals.
+// earlyTerminals is how many terminals a sandbox with neither mounts nor a broker can reopen by name, as `> /dev/stderr`
+// does. Landlock grants only files that exist, and granting all of /dev/pts would expose the user's other terminals.
 const earlyTerminals = 8
 
 // setUp reads top to bottom as the order in which a sandbox is closed off.
@@ -37,15 +38,21 @@ func (s *standalone) setUp() (wire.Evidence, error) {
 		}
 	}
 	s.server.stateDir = "/dev/shm"
-	if !c.Mounted {
+	temp := ""
+	if c.Broker != nil {
+		s.broker = new(broker.Link)
+		temp = c.Broker.Scratch.TempDir()
+		s.server.stateDir = temp
+	} else if !c.Mounted {
 		var err error
 		if s.temp, err = os.MkdirTemp(c.TempParent, "bulkhead-"); err != nil {
 			return wire.Evidence{}, fmt.Errorf("make a temporary directory (set TMPDIR to a writable one): %w", err)
 		}
-		s.server.stateDir = s.temp
+		temp = s.temp
+		s.server.stateDir = temp
 		c.Plan = append(c.Plan, mounts.Mount{Kind: mounts.Bind, Source: s.temp, Target: s.temp, Writable: true, Dir: true})
 	}
-	for c.Confine && !c.Mounted && len(s.terminals) < earlyTerminals {
+	for c.Confine && !c.Mounted && c.Broker == nil && len(s.terminals) < earlyTerminals {
 		t, err := newNonblockingTerminal()
 		if err != nil {
 			break // a host without terminals can still run pipes
@@ -68,8 +75,8 @@ func (s *standalone) setUp() (wire.Evidence, error) {
 	s.spawner = newSpawner()
 	var evidence wire.Evidence
 	var err error
-	s.spawner.do(func() { evidence, err = s.spawner.confine(c) })
-	evidence.Temp = s.temp
+	s.spawner.do(func() { evidence, err = s.spawner.confine(c, s.broker) })
+	evidence.Temp = temp
 	return evidence, err
 }
 

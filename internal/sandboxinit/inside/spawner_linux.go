@@ -8,6 +8,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"bulkhead/internal/broker"
 	"bulkhead/internal/mounts"
 	"bulkhead/internal/sandboxinit/wire"
 	"bulkhead/internal/seccomp"
@@ -43,7 +44,7 @@ func (s *spawner) do(f func()) {
 }
 
 // confine runs on the spawner. Each step takes away what the one before it needed.
-func (s *spawner) confine(c wire.Config) (wire.Evidence, error) {
+func (s *spawner) confine(c wire.Config, link *broker.Link) (wire.Evidence, error) {
 	var e wire.Evidence
 	if c.Confine {
 		if c.Mounted {
@@ -62,6 +63,9 @@ func (s *spawner) confine(c wire.Config) (wire.Evidence, error) {
 			}
 		}
 		abi, gap := LandlockABI()
+		if c.Landlock > 0 {
+			abi = min(abi, c.Landlock)
+		}
 		// The first ABI forbids every rename between directories, which is worth suffering only with no mounts to rely on.
 		if e.LandlockGap = gap; abi > 1 || (abi == 1 && !c.Mounted) {
 			if err := restrict(c, abi); err != nil {
@@ -75,12 +79,22 @@ func (s *spawner) confine(c wire.Config) (wire.Evidence, error) {
 			}
 		}
 	}
-	return e, readState(&e)
+	if err := readState(&e); err != nil || link == nil {
+		return e, err
+	}
+	if err := link.Attach(*c.Broker, c.Plan, e.Landlock, c.OpenNet); err != nil {
+		return e, failure(wire.Unsupported, "%v", err)
+	}
+	e.Brokered = true
+	return e, nil
 }
 
 // filtersFor picks the filters that make up for what namespaces and Landlock do not cover.
 func filtersFor(c wire.Config, landlockABI int) []seccomp.Filter {
 	filters := []seccomp.Filter{seccomp.Allow, seccomp.Arguments}
+	if c.Broker != nil {
+		return filters // its own filter does what the others would
+	}
 	if !c.OwnNet && !c.OpenNet {
 		filters = append(filters, seccomp.Offline)
 	}

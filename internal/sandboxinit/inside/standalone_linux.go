@@ -14,6 +14,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"bulkhead/internal/broker"
 	"bulkhead/internal/mounts"
 	"bulkhead/internal/sandboxinit/wire"
 )
@@ -39,7 +40,8 @@ type standalone struct {
 	server  *server
 	config  wire.Config
 	spawner *spawner
-	temp    string // removed at the end
+	broker  *broker.Link // nil without one
+	temp    string       // removed at the end
 	shell   string
 
 	terminals []terminal    // opened before Landlock was applied; guarded by the server's lock
@@ -107,7 +109,7 @@ func (s *standalone) call(ctx context.Context, frame wire.Frame) {
 	case wire.Dial:
 		handle(s.server, frame, func(port int) (any, error) { return nil, s.dial(ctx, frame.ID, port) })
 	case wire.Cover:
-		handle(s.server, frame, func(covers mounts.Plan) (any, error) { return nil, s.spawner.administer(covers) })
+		handle(s.server, frame, func(covers mounts.Plan) (any, error) { return nil, s.cover(covers) })
 	default:
 		s.server.answer(frame.ID, nil, fmt.Errorf("unexpected call %d", frame.Kind))
 	}

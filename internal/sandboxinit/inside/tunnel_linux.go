@@ -19,7 +19,7 @@ var loopbacks = []netip.Addr{netip.AddrFrom4([4]byte{127, 0, 0, 1}), netip.IPv6L
 func (s *standalone) listen(ports []int) error {
 	for _, port := range ports {
 		for _, address := range loopbacks {
-			listener, err := net.ListenTCP("tcp", net.TCPAddrFromAddrPort(netip.AddrPortFrom(address, uint16(port))))
+			listener, err := s.listenOnLoopback(netip.AddrPortFrom(address, uint16(port)))
 			if err == nil {
 				go s.accept(listener, port)
 			} else if address.Is4() { // IPv6 may be switched off
@@ -47,7 +47,7 @@ func (s *standalone) accept(listener *net.TCPListener, port int) {
 // dial joins stream id to a port on the sandbox's loopback. Dev servers listen on either address.
 func (s *standalone) dial(ctx context.Context, id uint32, port int) (err error) {
 	for _, address := range loopbacks {
-		conn, failed := new(net.Dialer).DialTCP(ctx, "tcp", netip.AddrPort{}, netip.AddrPortFrom(address, uint16(port)))
+		conn, failed := s.dialOnLoopback(ctx, netip.AddrPortFrom(address, uint16(port)))
 		if failed == nil {
 			go join(conn, s.server.conn.Open(id))
 			return nil

@@ -6,6 +6,7 @@ import (
 	"strings"
 	"time"
 
+	"bulkhead/internal/broker"
 	"bulkhead/internal/mounts"
 	"bulkhead/internal/sandboxinit/prestart"
 	"bulkhead/internal/seccomp"
@@ -31,6 +32,11 @@ type Config struct {
 	Anonymous bool // policy.Policy.Anonymous
 	Stdin     bool // StdinFD is open
 
+	// Broker is set if the init was started by one, which stands in for the namespaces.
+	Broker *broker.Config `json:",omitempty"`
+	// Landlock, if set, is the newest ABI to apply: the one that the broker's own confinement was made for.
+	Landlock int `json:",omitempty"`
+
 	FileSize int64 // the largest file that a command may write; zero for any
 
 	TempParent string // where a sandbox that is not Mounted makes its temporary directory
@@ -47,6 +53,7 @@ type Evidence struct {
 	Landlock     int  // the ABI applied, or 0
 	LandlockGap  string
 	Filters      []seccomp.Filter
+	Brokered     bool   // the broker has taken over the calls that are trapped
 	MountFault   string // how the mounts differ from the plan
 	OwnedFiles   string // a kernel file of the host's whose mode commands could change
 	Temp         string // the temporary directory made under Config.TempParent
