@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"strings"
 	"time"
 
 	"bulkhead/backends"
@@ -77,7 +76,7 @@ func (e *Engine) explainStartFailure(c *command, err error) error {
 	case failure.Code == wire.NotExecutable:
 		refusal.Fix = "check that it is an executable file"
 	case failure.Code == wire.Unsupported:
-		refusal.Message, refusal.Fix, _ = strings.Cut(failure.Message, "; ")
+		refusal.Fix = failure.Fix
 	default:
 		return err
 	}

@@ -26,14 +26,15 @@ func command(request wire.Start) (*exec.Cmd, error) {
 		// Windows hands a batch file to cmd.exe, for which no quoting keeps these characters plain.
 		isBatch := slices.Contains([]string{".bat", ".cmd"}, strings.ToLower(filepath.Ext(cmd.Path)))
 		if isBatch && strings.ContainsAny(strings.Join(request.Argv, ""), "&|<>^%\"\r\n") {
-			err = failure(wire.Unsupported, `%s is a batch file, so cmd.exe would act on the & | < > ^ %% " or line break `+
-				`in its arguments; give the command as shell text`, cmd.Path)
+			err = unsupported("give the command as shell text",
+				`%s is a batch file, so cmd.exe would act on the & | < > ^ %% " or line break in its arguments`, cmd.Path)
 		}
 		return cmd, err
 	}
 	text := strings.TrimSpace(request.Argv[len(request.Argv)-1])
 	if strings.ContainsAny(text, "\r\n") || len(utf16.Encode([]rune(text))) > maxText {
-		return nil, failure(wire.Unsupported, "cmd.exe takes one line of at most %d characters; join commands with &&, or put them in a .cmd file", maxText)
+		return nil, unsupported("join commands with &&, or put them in a .cmd file",
+			"cmd.exe takes one line of at most %d characters", maxText)
 	}
 	system, err := windows.GetSystemDirectory()
 	cmd.Path = filepath.Join(system, "cmd.exe")

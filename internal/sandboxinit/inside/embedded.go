@@ -78,7 +78,7 @@ func (*embedded) inheritedStdin() (*os.File, error) { return nil, needsLinux() }
 
 func (*embedded) start(p *process, request wire.Start, files []*os.File) error {
 	if request.Detach {
-		return failure(wire.Unsupported, "on %s no command can outlive the server; run it as a background job", platform.Name())
+		return unsupported("run it as a background job", "on %s no command can outlive the server", platform.Name())
 	}
 	dir := string(request.Dir)
 	if info, err := os.Stat(dir); err != nil || !info.IsDir() {

@@ -54,7 +54,7 @@ func (s *standalone) fork(id uint32, request wire.Start, files []*os.File) (int,
 	case errors.Is(err, fs.ErrNotExist):
 		return 0, failure(wire.NotFound, "%s: %v", argv[0], err)
 	case errors.Is(err, unix.E2BIG):
-		return 0, failure(wire.Unsupported, "the command is longer than Linux passes to a program; write it to a file, and run that")
+		return 0, unsupported("write it to a file, and run that", "the command is longer than Linux passes to a program")
 	case err != nil:
 		return 0, failure(wire.NotExecutable, "%s: %v", argv[0], err)
 	}

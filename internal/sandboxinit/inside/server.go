@@ -140,12 +140,18 @@ func (s *server) answer(id uint32, result any, err error) {
 	failure := wire.Failure{Message: err.Error()}
 	if coded, ok := errors.AsType[*wire.Failure](err); ok {
 		failure.Code = coded.Code
+		failure.Fix = coded.Fix
 	}
 	_ = s.conn.SendJSON(wire.Failed, id, failure)
 }
 
 func failure(code, format string, args ...any) error {
 	return &wire.Failure{Code: code, Message: fmt.Sprintf(format, args...)}
+}
+
+// unsupported is the failure for a command that cannot be started in the way that was asked.
+func unsupported(fix, format string, args ...any) error {
+	return &wire.Failure{Code: wire.Unsupported, Message: fmt.Sprintf(format, args...), Fix: fix}
 }
 
 func (s *server) cancel(id uint32) {

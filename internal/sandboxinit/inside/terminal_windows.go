@@ -3,8 +3,8 @@ package inside
 import "bulkhead/internal/sandboxinit/wire"
 
 func newTerminal() (terminal, error) {
-	return terminal{}, failure(wire.Unsupported,
-		"Bulkhead has no terminals on Windows; run the command without pty, and send its input through stdin")
+	return terminal{}, unsupported("run the command without pty, and send its input through stdin",
+		"Bulkhead has no terminals on Windows")
 }
 
 // No process has a terminal for these to act on.

@@ -63,6 +63,7 @@ type Evidence struct {
 type Failure struct {
 	Code    string
 	Message string
+	Fix     string `json:",omitempty"` // what to do instead, where only the init knows
 }
 
 func (f *Failure) Error() string { return f.Message }
