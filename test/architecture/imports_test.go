@@ -17,20 +17,36 @@ func TestMain(m *testing.M) { harness.Main(m) }
 var layers = []string{
 	"cmd packaging",
 	"internal/cli internal/mcp internal/viewer internal/remote internal/executor internal/setup internal/web",
+	rootPackage,
 	"internal/engine",
 	"internal/authorize internal/sandbox internal/shell internal/record internal/tracking internal/notice internal/approval",
-	"internal/jobs internal/rules internal/audit internal/changes internal/egress internal/alerts internal/attest " +
-		"internal/denials internal/evaluator internal/guard internal/git internal/watch internal/workspace internal/limits internal/logging internal/config",
-	"backends/host backends/bubblewrap backends/landlock backends/cgroups backends/container backends/kubernetes",
+	services,
+	"backends/all backends/host backends/bubblewrap backends/landlock backends/cgroups backends/container backends/kubernetes",
 	"backends/launch internal/sandboxinit internal/mounts internal/seccomp internal/broker internal/image",
 	"backends",
 	"profiles internal/tomlfile",
 	"policy internal/platform internal/remedy internal/atomicfile internal/headtail",
 }
 
-const concreteBackends = 5
+const (
+	rootPackage = "."
+	// services is the layer of every package under internal that no other layer names: what the engine's parts use.
+	services = "*"
+)
+
+var concreteBackends = layerOf("bulkhead/backends/host")
 
 func layerOf(pkg string) int {
+	if pkg == "bulkhead" {
+		return slices.Index(layers, rootPackage)
+	}
+	if listed := listedLayerOf(pkg); listed >= 0 || !strings.HasPrefix(pkg, "bulkhead/internal/") {
+		return listed
+	}
+	return slices.Index(layers, services)
+}
+
+func listedLayerOf(pkg string) int {
 	return slices.IndexFunc(layers, func(layer string) bool {
 		return slices.ContainsFunc(strings.Fields(layer), func(part string) bool { return strings.HasPrefix(pkg+"/", "bulkhead/"+part+"/") })
 	})
@@ -52,11 +68,11 @@ func TestImportsPointDown(t *testing.T) {
 		}
 		for imported := range strings.FieldsSeq(imports) {
 			switch theirs := layerOf(imported); {
-			case !strings.HasPrefix(imported, "bulkhead/"):
+			case !strings.HasPrefix(imported+"/", "bulkhead/"), pkg == "bulkhead" && imported == "bulkhead/backends/all":
 			case theirs < own:
 				t.Errorf("%s imports %s, which is above it", pkg, imported)
-			case theirs == concreteBackends && own != 0 && own != concreteBackends:
-				t.Errorf("%s imports %s, and only cmd/bulkhead may name a backend", pkg, imported)
+			case theirs == concreteBackends && own != concreteBackends:
+				t.Errorf("%s imports %s, and only backends/all may name a backend", pkg, imported)
 			}
 		}
 	}
