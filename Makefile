@@ -80,8 +80,9 @@ test-wine:
 	go test -count=1 -tags wine ./test/wine
 
 dist:
-	go run ./packaging
+	$(INSTALL) release
+	scripts/dist
 
 test-dist:
-	$(INSTALL) dist
+	$(INSTALL) release dist
 	go test -count=1 -tags dist -timeout 30m ./packaging

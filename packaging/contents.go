@@ -1,8 +1,6 @@
 package main
 
 import (
-	"archive/tar"
-	"archive/zip"
 	"bytes"
 	"compress/gzip"
 	"errors"
@@ -16,7 +14,7 @@ import (
 	"bulkhead/internal/cli"
 )
 
-// furnish adds all but the binary to a target's folder.
+// furnish writes all of a release but the binary to dir.
 func (r release) furnish(dir string, env []string) error {
 	root := cli.Root()
 	var bash, zsh, fish, page bytes.Buffer
@@ -81,53 +79,4 @@ func licences(env []string) ([]byte, error) {
 		}
 	}
 	return all.Bytes(), nil
-}
-
-// eachFile visits the files of a folder, named from the folder's own name down.
-func eachFile(dir string, visit func(name string, info fs.FileInfo, body []byte) error) error {
-	return filepath.Walk(dir, func(path string, info fs.FileInfo, err error) error {
-		if err != nil || info.IsDir() {
-			return err
-		}
-		body, err := os.ReadFile(path)
-		if err != nil {
-			return err
-		}
-		return visit(filepath.ToSlash(filepath.Base(dir)+strings.TrimPrefix(path, dir)), info, body)
-	})
-}
-
-// archive packs a folder as a tar.gz, with no owner.
-func archive(dir, file string) error {
-	var data bytes.Buffer
-	packed := gzip.NewWriter(&data)
-	w := tar.NewWriter(packed)
-	err := eachFile(dir, func(name string, info fs.FileInfo, body []byte) error {
-		err := w.WriteHeader(&tar.Header{Name: name, Size: int64(len(body)), Mode: int64(info.Mode().Perm()), ModTime: info.ModTime()})
-		if err == nil {
-			_, err = w.Write(body)
-		}
-		return err
-	})
-	if err := errors.Join(err, w.Close(), packed.Close()); err != nil {
-		return err
-	}
-	return os.WriteFile(file, data.Bytes(), 0o644)
-}
-
-// zipped packs a folder as a zip. Its times are in UTC, so that the builder's zone does not show.
-func zipped(dir, file string) error {
-	var data bytes.Buffer
-	w := zip.NewWriter(&data)
-	err := eachFile(dir, func(name string, info fs.FileInfo, body []byte) error {
-		entry, err := w.CreateHeader(&zip.FileHeader{Name: name, Method: zip.Deflate, Modified: info.ModTime().UTC()})
-		if err == nil {
-			_, err = entry.Write(body)
-		}
-		return err
-	})
-	if err := errors.Join(err, w.Close()); err != nil {
-		return err
-	}
-	return os.WriteFile(file, data.Bytes(), 0o644)
 }

@@ -45,11 +45,23 @@ func sandboxes(t *testing.T, binary string) {
 	harness.Contains(t, enforced, string(policy.FSWrite), string(policy.Syscalls))
 }
 
+// buildRelease does what `make dist` does, but writes to out.
+func buildRelease(t *testing.T, version, out string) {
+	t.Helper()
+	config := filepath.Join(t.TempDir(), "goreleaser.yaml")
+	settings := do(t, "..", "cat", ".goreleaser.yaml") + "dist: " + out + "\n"
+	if err := os.WriteFile(config, []byte(settings), 0o600); err != nil {
+		t.Fatal(err)
+	}
+	testenv.Program(t, "goreleaser")
+	do(t, "..", "env", "VERSION="+version, "scripts/dist", "--config", config)
+}
+
 func TestARelease(t *testing.T) {
 	const version = "1.2.3-rc.1"
 	scratch := harness.New(t).Root
 	out, again := scratch+"/dist", scratch+"/again"
-	do(t, "..", "go", "run", "./packaging", "-version", "v"+version, "-out", out)
+	buildRelease(t, "v"+version, out)
 	if checked := do(t, out, "sha256sum", "-c", "SHA256SUMS"); strings.Count(checked, ": OK") != 9 {
 		t.Error(checked)
 	}
@@ -124,7 +136,8 @@ func TestARelease(t *testing.T) {
 		sandboxes(t, scratch+"/rpm/usr/bin/bulkhead")
 	})
 	t.Run("reproducible", func(t *testing.T) {
-		sums := do(t, "..", "go", "run", "./packaging", "-version", version, "-out", again, "-targets", "windows/amd64,linux/"+runtime.GOARCH)
+		buildRelease(t, version, again)
+		sums := do(t, again, "cat", "SHA256SUMS")
 		harness.Contains(t, do(t, out, "cat", "SHA256SUMS"), strings.Split(sums, "\n")...)
 	})
 }
