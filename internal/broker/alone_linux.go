@@ -12,6 +12,7 @@ import (
 // proceedAlone lets a call through while the caller's other threads are stopped, if it is still safe then. Only they
 // share its descriptors. This is the last resort, where Landlock is too old and pidfd_getfd is refused.
 func (b *broker) proceedAlone(c *call, stillSafe func() bool) reply {
+	c.receivers.relieve()
 	b.stopping.Lock()
 	defer b.stopping.Unlock()
 	replies := make(chan reply)

@@ -17,12 +17,13 @@ import (
 // The thread's number could pass to another process if the caller is killed. That gains nobody anything: Landlock
 // keeps the broker from the memory and the descriptors of every process outside the sandbox.
 type call struct {
-	listener listener
-	id       uint64
-	thread   int
-	abi      *abi
-	number   uint32
-	args     [6]uint64
+	listener  listener
+	receivers *receivers
+	id        uint64
+	thread    int
+	abi       *abi
+	number    uint32
+	args      [6]uint64
 
 	status []byte // /proc/THREAD/status, once it has been read
 }
@@ -168,6 +169,7 @@ func (c *call) await(limit time.Duration, pause func(time.Duration), try func() 
 		if err := try(); !errors.Is(err, unix.EAGAIN) || (limit > 0 && time.Since(began) > limit) {
 			return err
 		}
+		c.receivers.relieve()
 		if !c.listener.waiting(c.id) {
 			return unix.ESRCH
 		}

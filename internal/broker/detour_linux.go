@@ -67,6 +67,7 @@ func seize(c *call, finish func()) (*tracee, error) {
 	if err := interrupt(c.thread); err != nil {
 		return nil, errTraced
 	}
+	c.receivers.relieve() // its next call is trapped too
 	finish()
 	t := &tracee{call: c}
 	if _, err := t.wait(); err != nil {

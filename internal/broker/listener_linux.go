@@ -2,8 +2,6 @@ package broker
 
 import (
 	"errors"
-	"runtime"
-	"sync/atomic"
 	"unsafe"
 
 	"golang.org/x/sys/unix"
@@ -101,75 +99,6 @@ func (c *call) give(fd, openFlags int) reply {
 		return outcome(err)
 	}
 	return answered()
-}
-
-// receivers are the threads that answer calls. The kernel wakes all that wait, for each call, so as few wait as can be:
-// one, and a second only when the first says that it is going to block.
-type receivers struct {
-	listener listener
-	handle   func(*call) reply
-	abis     []*abi
-
-	waiting atomic.Int32 // in the kernel, for a call
-	total   atomic.Int32
-	resting chan struct{} // a send wakes a thread that has nothing to do
-}
-
-// mostReceivers bounds the threads that a command can tie up in calls that block. Further calls wait their turn.
-const mostReceivers = 512
-
-// mostWaiting is how many threads wait for calls at a time.
-const mostWaiting = 2
-
-// relieve makes sure that some thread is there for the next call.
-func (r *receivers) relieve() {
-	if !r.waiting.CompareAndSwap(0, 1) {
-		return
-	}
-	select {
-	case r.resting <- struct{}{}:
-	default:
-		if r.total.Add(1) > mostReceivers {
-			r.total.Add(-1)
-			r.waiting.Add(-1)
-			return
-		}
-		go r.receive()
-	}
-}
-
-func (r *receivers) receive() {
-	// A signal that interrupted the hand-over of a descriptor would leave the caller with descriptor 0 for an answer.
-	// The thread also has to stay the same while it traces a caller.
-	runtime.LockOSThread()
-	var all unix.Sigset_t
-	for i := range all.Val {
-		all.Val[i] = ^uint64(0)
-	}
-	_ = unix.PthreadSigmask(unix.SIG_BLOCK, &all, nil) // it cannot fail with these arguments
-
-	for {
-		var n notification
-		if _, err := ioctl(int(r.listener), unix.SECCOMP_IOCTL_NOTIF_RECV, unsafe.Pointer(&n)); err != nil {
-			if r.listener.orphaned() {
-				return
-			}
-			continue // a signal took the caller away first
-		}
-		r.waiting.Add(-1)
-		r.relieve()
-		c := call{listener: r.listener, id: n.id, thread: int(n.thread), number: n.number, args: n.args}
-		for _, known := range r.abis {
-			if known.arch == n.arch {
-				c.abi = known
-			}
-		}
-		c.answer(r.handle(&c))
-		if r.waiting.Add(1) > mostWaiting {
-			r.waiting.Add(-1)
-			<-r.resting
-		}
-	}
 }
 
 // orphaned reports whether no process has the filter any more.

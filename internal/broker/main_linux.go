@@ -134,8 +134,5 @@ func (b *broker) attach(s setup, l listener) {
 			}
 		}
 	}
-	l.switchDirectly()
-	pool := &receivers{listener: l, abis: known, resting: make(chan struct{})}
-	pool.handle = func(c *call) reply { return c.abi.handlers[c.number](b, c) }
-	pool.relieve()
+	startReceivers(b, l, known)
 }

@@ -20,6 +20,9 @@ const lingerFor = 30 * time.Millisecond
 var chunks = sync.Pool{New: func() any { return new([wire.Chunk]byte) }}
 
 func (s *standalone) openTerminal() (terminal, error) {
+	if s.broker != nil {
+		return s.openSharedTerminal()
+	}
 	if len(s.terminals) == 0 {
 		return newNonblockingTerminal()
 	}
