@@ -37,7 +37,7 @@ func changesCommand() *cobra.Command {
 	}
 	var asJSON bool
 	add("list", "List the pending changes", func(e *engine.Engine, paths []string) error {
-		list, err := e.PendingChanges(paths...)
+		list, err := e.Changes.Pending(paths...)
 		if err != nil {
 			return err
 		} else if asJSON {
@@ -50,7 +50,7 @@ func changesCommand() *cobra.Command {
 	}).Flags().BoolVar(&asJSON, "json", false, "print JSON")
 	add("diff", "Print them as a patch that git apply takes", printDiff)
 	add("apply", "Land them in the workspace", apply)
-	add("discard", "Drop them", func(e *engine.Engine, paths []string) error { return e.Discard("terminal", paths...) })
+	add("discard", "Drop them", func(e *engine.Engine, paths []string) error { return e.Changes.Discard("terminal", paths...) })
 	return cmd
 }
 
@@ -75,7 +75,7 @@ func holder(flags *policyFlags, settlesAll bool) (*engine.Engine, error) {
 }
 
 func printDiff(e *engine.Engine, paths []string) error {
-	area, err := e.Area()
+	area, err := e.Changes.Area()
 	if err != nil {
 		return err
 	}
@@ -87,7 +87,7 @@ func printDiff(e *engine.Engine, paths []string) error {
 }
 
 func apply(e *engine.Engine, paths []string) error {
-	result, err := e.Apply("terminal", paths...)
+	result, err := e.Changes.Apply("terminal", paths...)
 	if _, conflict := errors.AsType[*changes.ConflictError](err); conflict {
 		return &status{exitNo, err}
 	} else if err != nil {

@@ -16,7 +16,8 @@ import (
 
 	"golang.org/x/term"
 
-	"bulkhead/internal/approval"
+	"bulkhead/backends"
+	"bulkhead/internal/authorize"
 	"bulkhead/internal/engine"
 	"bulkhead/internal/jobs"
 	"bulkhead/internal/platform"
@@ -117,7 +118,7 @@ func (c *console) connect(r *engine.Request) {
 		}
 	}
 	if c.tty != nil && (c.isTerminal[0] || c.isTerminal[2]) {
-		r.Caller = engine.Caller{Ask: c.ask, AskMeanwhile: c.ask}
+		r.Caller = authorize.Caller{Ask: c.ask, AskMeanwhile: c.ask}
 	}
 }
 
@@ -223,13 +224,13 @@ func relayLines(ctx context.Context, e *engine.Engine, job *jobs.Job) {
 
 // send waits for a command that is slow to read. Any other failure means that it can take no more.
 func send(ctx context.Context, e *engine.Engine, job *jobs.Job, in jobs.Input) {
-	for err := e.Send(ctx, job, in); err != nil && engine.AsRefusal(err).Code == "input_full"; {
+	for err := e.Send(ctx, job, in); err != nil && backends.AsRefusal(err).Code == "input_full"; {
 		err = e.Send(ctx, job, in)
 	}
 }
 
 // ask takes the terminal from the command for as long as the question lasts.
-func (c *console) ask(ctx context.Context, question approval.Pending) (engine.Answer, error) {
+func (c *console) ask(ctx context.Context, question authorize.Question) (authorize.Answer, error) {
 	c.screen.Lock()
 	defer c.screen.Unlock()
 	c.mu.Lock()
@@ -239,6 +240,6 @@ func (c *console) ask(ctx context.Context, question approval.Pending) (engine.An
 	defer c.reading.Unlock()
 	_ = c.tty.SetReadDeadline(time.Time{})
 	defer c.setRawLocked(c.setRawLocked(false))
-	approved, err := approval.AskTerminal(ctx, c.tty, question.Request)
-	return engine.Answer{Approved: approved, Lasting: true, Via: "terminal"}, err
+	approved, err := authorize.AskTerminal(ctx, c.tty, question.Request)
+	return authorize.Answer{Approved: approved, Lasting: true, Via: "terminal"}, err
 }

@@ -12,7 +12,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"bulkhead/backends"
-	"bulkhead/internal/engine"
+	"bulkhead/internal/sandbox"
 	"bulkhead/policy"
 )
 
@@ -62,7 +62,7 @@ func doctorCommand() *cobra.Command {
 		if info, err := e.Info(cmd.Context()); err == nil {
 			d.Selected = info.Backend
 		} else {
-			d.Refusal = engine.AsRefusal(err)
+			d.Refusal = backends.AsRefusal(err)
 		}
 		if asJSON {
 			err = printJSON(d)
@@ -83,7 +83,7 @@ func printJSON(v any) error {
 	return encoder.Encode(v)
 }
 
-func diagnose(profile string, findings []engine.Finding) diagnosis {
+func diagnose(profile string, findings []sandbox.Finding) diagnosis {
 	d := diagnosis{Version: 1, Profile: profile}
 	for _, f := range findings {
 		b := backendDiagnosis{Name: f.Backend, Available: f.Unavailable == nil, Enforced: f.Report.Enforced, Missing: f.Report.Missing, isolates: f.Isolates}

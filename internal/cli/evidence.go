@@ -64,7 +64,7 @@ func (v *evidence) write(e *engine.Engine, receipt backends.Receipt) error {
 	if err := v.receipt.write(append(text, '\n')); err != nil || v.attestation.path == "" {
 		return err
 	}
-	key, err := audit.Key(e.AuditDir())
+	key, err := audit.Key(e.Log.Dir())
 	if err != nil {
 		return err
 	}

@@ -13,6 +13,7 @@ import (
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
 
+	"bulkhead/backends/launch"
 	"bulkhead/internal/config"
 	"bulkhead/internal/engine"
 	"bulkhead/internal/logging"
@@ -150,7 +151,7 @@ func serveArguments(serve *cobra.Command, s *serving, rest []string, dirs config
 	if named := s.flags.Workspace; err == nil && named != "" && named[0] != '$' {
 		_, err = workspace.Find(named, c.Policy.Unconfined, dirs)
 	}
-	if refusal := engine.CheckPlatform(c.Policy); err == nil && refusal != nil {
+	if refusal := launch.CheckPlatform(c.Policy); err == nil && refusal != nil {
 		say("warning: the server will refuse every command: %v", refusal)
 	} else if err == nil {
 		c.Policy.Workspace = cwd // the client will choose it
