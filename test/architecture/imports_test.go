@@ -19,7 +19,7 @@ var layers = []string{
 	"internal/cli internal/mcp internal/viewer internal/remote internal/executor internal/setup internal/web",
 	rootPackage,
 	"internal/engine",
-	"internal/authorize internal/sandbox internal/shell internal/record internal/tracking internal/notice internal/approval",
+	"internal/authorize internal/sandbox internal/shell internal/record internal/tracking internal/notice",
 	services,
 	"backends/all backends/host backends/bubblewrap backends/landlock backends/cgroups backends/container backends/kubernetes",
 	"backends/launch internal/sandboxinit internal/mounts internal/seccomp internal/broker internal/image",
