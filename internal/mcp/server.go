@@ -1,4 +1,7 @@
-// Package mcp offers an engine to MCP clients. It translates, and holds no logic of its own.
+// Package mcp is the MCP server and its tools. It translates calls for the engine, and holds no logic of its own.
+//
+// A new tool gets a file here, as exec has, and a line in Default.Register in tools.go. The tools of the servers that
+// Bulkhead stands in for are under compat.
 package mcp
 
 import (
