@@ -12,8 +12,8 @@ import (
 
 // This file is for commands that the engine authorizes and does not start itself.
 
-// Permit does all that Start does before it opens a sandbox, for a command that is to be typed into a running shell.
-func (e *Engine) Permit(ctx context.Context, request Request) (backends.Receipt, error) {
+// Authorize does all that Start does before it opens a sandbox, for a command that is to be typed into a running shell.
+func (e *Engine) Authorize(ctx context.Context, request Request) (backends.Receipt, error) {
 	c := e.newCommand(request)
 	if err := e.authorize(ctx, c); err != nil {
 		return c.receipt, e.refuse(c, err)

@@ -31,7 +31,7 @@ type runner interface {
 	Config() engine.Config
 	Policy() policy.Policy
 	Err() error
-	Permit(context.Context, engine.Request) (backends.Receipt, error)
+	Authorize(context.Context, engine.Request) (backends.Receipt, error)
 	Demands(policy.Rules, engine.Request, authorize.Request) bool
 	Reconfigure(context.Context, engine.Change) error
 	Shell() *shell.State

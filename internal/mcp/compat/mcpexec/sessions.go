@@ -142,7 +142,7 @@ func (s *server) openTerminal(ctx context.Context, call *mcp.Call, request engin
 			program.Command, program.Shell, program.Argv = "", "", []string{cmp.Or(request.Shell, userShell())}
 		}
 		if request.Command != "" { // judged first, so that a refusal leaves no shell behind
-			receipt, err := s.engine.Permit(ctx, request)
+			receipt, err := s.engine.Authorize(ctx, request)
 			if err != nil {
 				return "", err
 			}

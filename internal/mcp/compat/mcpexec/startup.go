@@ -76,10 +76,11 @@ func configurePolicy(c *engine.Config, operator security, s *security) (err erro
 	if levels := []string{"permissive", "moderate", "strict"}; slices.Index(levels, operator.Level) > slices.Index(levels, s.Level) {
 		s.Level = operator.Level
 	}
-	box := &s.Sandboxing
-	box.Enabled = box.Enabled || operator.Sandboxing.Enabled
-	if box.settle(sandboxing{}); operator.Sandboxing.FileSystemAccess == "read-only" {
-		box.FileSystemAccess = "read-only"
+	asked := &s.Sandboxing
+	asked.Enabled = asked.Enabled || operator.Sandboxing.Enabled
+	asked.settle(sandboxing{})
+	if operator.Sandboxing.FileSystemAccess == "read-only" {
+		asked.FileSystemAccess = "read-only"
 	}
 
 	startingLimits(&c.Policy.Limits, &s.ResourceLimits, operator.ResourceLimits)

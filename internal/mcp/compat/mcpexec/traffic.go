@@ -68,7 +68,7 @@ func (s *server) send(ctx context.Context, call *mcp.Call, a struct {
 	request := engine.Request{Command: command, Cwd: one.job.Receipt().Cwd, Purpose: one.request.Purpose}
 	request.Labels = kindOf(request).labels()
 	result, err := s.guarded(ctx, call, request, func(ctx context.Context, _ *mcp.Call, request engine.Request) (string, error) {
-		receipt, err := s.engine.Permit(ctx, request)
+		receipt, err := s.engine.Authorize(ctx, request)
 		if err == nil {
 			err = deliver(ctx)
 		}

@@ -24,7 +24,7 @@ type runner interface {
 	Config() engine.Config
 	Policy() policy.Policy
 	Err() error
-	Permit(context.Context, engine.Request) (backends.Receipt, error)
+	Authorize(context.Context, engine.Request) (backends.Receipt, error)
 	Delegate(ctx context.Context, request engine.Request, where string, send func(backends.Receipt) error) (backends.Receipt, error)
 	Rooted(root string) (profile string, err error)
 }

@@ -64,7 +64,7 @@ func (term *terminal) holdsInputBack() bool {
 
 // open starts a shell and types keystrokes into it, once the rules and the evaluator have passed r.Command.
 func (t *Set) open(ctx context.Context, r engine.Request, term *terminal, size *dimensions, keystrokes []byte) (*jobs.Job, backends.Receipt, error) {
-	permitted, err := t.engine.Permit(ctx, r)
+	permitted, err := t.engine.Authorize(ctx, r)
 	if err != nil {
 		return nil, permitted, err
 	}
@@ -229,7 +229,7 @@ func (t *Set) send(ctx context.Context, call *mcp.Call, a operateArguments) (ter
 		input.Expect = a.SendTo
 	}
 	whole, rest := compat.SplitTyped(term.line, string(input.Data), true)
-	if err := t.permitTyped(ctx, call, job, whole); err != nil {
+	if err := t.authorizeTyped(ctx, call, job, whole); err != nil {
 		return nil, false, err
 	}
 	if err = t.engine.Send(ctx, job, input); err == nil {
@@ -238,13 +238,13 @@ func (t *Set) send(ctx context.Context, call *mcp.Call, a operateArguments) (ter
 	return term, false, err
 }
 
-// permitTyped judges text as a command, unless another program than the shell will read it.
-func (t *Set) permitTyped(ctx context.Context, call *mcp.Call, job *jobs.Job, typed string) error {
+// authorizeTyped judges text as a command, unless another program than the shell will read it.
+func (t *Set) authorizeTyped(ctx context.Context, call *mcp.Call, job *jobs.Job, typed string) error {
 	typed = strings.TrimFunc(typed, func(r rune) bool { return unicode.IsControl(r) || unicode.IsSpace(r) })
 	if program, err := job.Foreground(); typed == "" || (err == nil && program.PID != program.Leader) {
 		return nil
 	}
-	_, err := t.engine.Permit(ctx, engine.Request{ID: uuid.NewString(), Command: strings.ReplaceAll(typed, "\x00", ""), Cwd: job.Receipt().Cwd, Caller: t.caller(ctx, call)})
+	_, err := t.engine.Authorize(ctx, engine.Request{ID: uuid.NewString(), Command: strings.ReplaceAll(typed, "\x00", ""), Cwd: job.Receipt().Cwd, Caller: t.caller(ctx, call)})
 	return err
 }
 
