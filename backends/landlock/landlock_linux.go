@@ -1,5 +1,5 @@
 // Package landlock is the backend that needs no other program: Landlock and seccomp, inside namespaces of its own as far
-// as the host allows them.
+// as the host allows them, and under a broker where it allows none.
 package landlock
 
 import (
@@ -35,33 +35,37 @@ func (Backend) Open(ctx context.Context, spec backends.Spec) (backends.Sandbox, 
 	if err := launch.NoImage(spec.Policy); err != nil {
 		return nil, err
 	}
-	if abi, gap := inside.LandlockABI(); abi == 0 {
-		return nil, &backends.Unavailable{Gap: backends.Gap{Reason: gap, Fix: "use Linux 5.13 or later with landlock in the kernel's lsm= list"}}
+	abi, noLandlock := inside.LandlockABI()
+	if abi == 0 {
+		return nil, &backends.Unavailable{Gap: backends.Gap{Reason: noLandlock, Fix: "use Linux 5.13 or later with landlock in the kernel's lsm= list"}}
 	}
 	configFor := sync.OnceValues(func() (wire.Config, error) { return launch.ConfigFor(spec) })
 	var gap backends.Gap
-	for _, namespaces := range []uintptr{prestart.AllNamespaces, prestart.AllNamespaces &^ unix.CLONE_NEWPID, 0} {
-		if p := spec.Policy; namespaces == 0 && (p.MountAt != "" || p.Access == policy.Review || p.Net.Bridged()) {
-			break // Landlock alone can neither move nor overlay the workspace, nor give a loopback
-		} else if p.Net.Open {
+	for _, namespaces := range []uintptr{prestart.AllNamespaces, prestart.AllNamespaces &^ unix.CLONE_NEWPID} {
+		if spec.Policy.Net.Open {
 			namespaces &^= unix.CLONE_NEWNET
 		}
-		sandbox, err := open(ctx, spec, configFor, namespaces, gap)
+		sandbox, err := openInNamespaces(ctx, spec, configFor, namespaces, gap)
 		unavailable, ok := errors.AsType[*backends.Unavailable](err)
 		if !ok || unavailable.Fix != "" {
 			return sandbox, err
 		}
 		gap = launch.NamespaceGap(unavailable.Reason)
 	}
-	return nil, &backends.Unavailable{Gap: gap}
+	if spec.Policy.MountAt != "" || spec.Policy.Access == policy.Review {
+		return nil, &backends.Unavailable{Gap: gap} // only a mount can move or overlay the workspace
+	}
+	config, err := configFor()
+	if err != nil {
+		return nil, err
+	}
+	return openWithoutNamespaces(ctx, spec, config, abi, gap)
 }
 
-func open(ctx context.Context, spec backends.Spec, configFor func() (wire.Config, error), namespaces uintptr, gap backends.Gap) (backends.Sandbox, error) {
+func openInNamespaces(ctx context.Context, spec backends.Spec, configFor func() (wire.Config, error), namespaces uintptr, gap backends.Gap) (backends.Sandbox, error) {
 	cmd := launch.Command()
 	cmd.ExtraFiles = []*os.File{spec.Stdin}
-	if namespaces != 0 {
-		cmd.SysProcAttr = namespaced(namespaces, spec.Policy)
-	}
+	cmd.SysProcAttr = namespaced(namespaces, spec.Policy)
 	sandbox, err := launch.Start(cmd)
 	if err != nil {
 		return nil, &backends.Unavailable{Gap: backends.Gap{Reason: fmt.Sprintf("user namespaces are not allowed: %v", errors.Unwrap(err))}}
@@ -70,8 +74,13 @@ func open(ctx context.Context, spec backends.Spec, configFor func() (wire.Config
 	if err != nil {
 		return nil, errors.Join(err, sandbox.Close())
 	}
-	config.Mounted, config.Render = namespaces != 0, namespaces != 0
+	config.Mounted, config.Render = true, true
 	config.OwnNet, config.HostProc = namespaces&unix.CLONE_NEWNET != 0, namespaces&unix.CLONE_NEWPID == 0
+	return configure(ctx, sandbox, spec, config, gap)
+}
+
+// configure has the init close the sandbox off, and judges what it reports. gap explains a guarantee that is missing.
+func configure(ctx context.Context, sandbox *launch.Sandbox, spec backends.Spec, config wire.Config, gap backends.Gap) (backends.Sandbox, error) {
 	evidence, err := sandbox.Configure(ctx, config)
 	if err != nil {
 		return nil, err

@@ -39,6 +39,9 @@ func judge(p policy.Policy, c wire.Config, e wire.Evidence, host map[string]stri
 	mounted := c.Mounted && own("mnt") && e.MountFault == "" && !e.Capabilities
 	pidNS := own("pid") && e.PID == 1
 	landlock := when(e.Landlock > 0, fmt.Sprintf("Landlock ABI %d", e.Landlock))
+	// The broker lets through whatever Landlock would refuse anyway, so it is worth nothing without that.
+	brokered := e.Brokered && e.Landlock > 0 && !e.Capabilities
+	broker := when(brokered, "seccomp broker")
 	noMounts := noNamespace
 	if e.MountFault != "" {
 		noMounts = backends.Gap{Reason: e.MountFault, Fix: "try another --backend"}
@@ -47,23 +50,31 @@ func judge(p policy.Policy, c wire.Config, e wire.Evidence, host map[string]stri
 
 	// Without mounts Landlock stands alone, and needs seccomp where it is too old to see truncation.
 	alone := when(!c.Mounted, landlock)
-	decide(policy.FSRead, noMounts, when(mounted, "mount namespace"), alone)
+	decide(policy.FSRead, noMounts, when(mounted, "mount namespace"), alone, broker)
 	decide(policy.FSWrite, noMounts, when(mounted, "read-only mounts"), when(mounted, landlock),
-		when(e.Landlock >= inside.ABITruncate || filtered(seccomp.NoTruncate), alone))
+		when(e.Landlock >= inside.ABITruncate || filtered(seccomp.NoTruncate) || brokered, alone), broker)
 	decide(policy.FSMetadata, cmp.Or(noMounts, backends.Gap{Reason: "root could change the mode of " + e.OwnedFiles, Fix: "run as an ordinary user"}),
-		when(mounted && e.OwnedFiles == "", "read-only mounts"))
-	decide(policy.ProtectedPaths, noMounts, when(mounted, protection(p)))
+		when(mounted && e.OwnedFiles == "", "read-only mounts"), broker)
+	decide(policy.ProtectedPaths, noMounts,
+		when(mounted, protection(p, "mounts over paths that exist, watched for replacement")),
+		when(brokered, protection(p, "seccomp broker, for paths that exist")))
 
 	noNetwork, loopback := noSeccomp, "network namespace with loopback only"
+	if brokered {
+		loopback = "seccomp broker with a private loopback only"
+	}
 	if c.OpenNet {
 		noNetwork = backends.Gap{Reason: `the policy says network = "open"`, Fix: "use --allow-host instead"}
 	} else if p.Net.Bridged() {
 		loopback += ", and the server's proxy for the hosts and ports listed"
 	}
-	decide(policy.Network, noNetwork, when(own("net"), loopback), when(filtered(seccomp.Offline), "seccomp refuses IP sockets, loopback too"))
+	decide(policy.Network, noNetwork, when(own("net") || (brokered && !c.OpenNet), loopback),
+		when(filtered(seccomp.Offline), "seccomp refuses IP sockets, loopback too"))
 
 	abstract := own("net") || e.Landlock >= inside.ABIScopes
 	switch {
+	case brokered:
+		decide(policy.HostSockets, noSeccomp, broker)
 	case filtered(seccomp.NoUnix):
 		decide(policy.HostSockets, noSeccomp, "seccomp refuses Unix sockets other than connected pairs")
 	case e.Landlock >= inside.ABIUnixPaths:
@@ -72,8 +83,9 @@ func judge(p policy.Policy, c wire.Config, e wire.Evidence, host map[string]stri
 		decide(policy.HostSockets, cmp.Or(noMounts, noSeccomp), when(mounted && abstract, "namespaces; a socket inside a granted path can be reached"))
 	}
 
-	decide(policy.Processes, noNamespace, when(pidNS, "process namespace"), when(!pidNS && e.Landlock >= inside.ABIScopes, landlock))
-	decide(policy.Cleanup, noNamespace, when(pidNS, "process namespace that ends with the server"))
+	decide(policy.Processes, noNamespace, when(pidNS, "process namespace"), when(!pidNS && e.Landlock >= inside.ABIScopes, landlock), broker)
+	decide(policy.Cleanup, noNamespace, when(pidNS, "process namespace that ends with the server"),
+		when(brokered, "seccomp broker, at whose end the kernel kills every process group"))
 	decide(policy.Syscalls, noSeccomp, when(filtered(seccomp.Allow) && filtered(seccomp.Arguments) && e.NoNewPrivs && !e.Capabilities,
 		"seccomp allow-list, no_new_privs, no capabilities"))
 	// Where the host's processes are in view, only Landlock or a user namespace keeps their environ files shut.
@@ -88,8 +100,8 @@ func when(condition bool, mechanism string) string {
 	return ""
 }
 
-func protection(p policy.Policy) string {
-	const mechanism = "mounts over paths that exist, watched for replacement; a new one is reported"
+func protection(p policy.Policy, mechanism string) string {
+	mechanism += "; a new one is reported"
 	if slices.ContainsFunc(mounts.Rules(p), mounts.Rule.Deep) {
 		return mechanism + "; a match of a ** pattern that is made after the sandbox opened is not covered"
 	}

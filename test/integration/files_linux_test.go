@@ -49,7 +49,7 @@ func TestAWriteIsDeniedHoweverItIsSpelled(t *testing.T) {
 }
 
 func TestExplainAgreesWithTheSandbox(t *testing.T) {
-	eachTarget(t, withNamespaces, func(t *testing.T, r *rig) {
+	eachTarget(t, wholeSandboxes, func(t *testing.T, r *rig) {
 		paths := []string{r.Write("file", "x"), r.Write(".env", "x"), r.Write("docs/page", "x"), r.Write(".git/config", ""), r.Write(r.Outside+"/file", "x"),
 			r.Write(r.Root+"/read/file", "x"), r.Write(r.Root+"/write/file", "x"), r.Write(r.Home+"/.ssh/key", "x"), r.Path("link")}
 		r.Must(os.Symlink(r.Outside+"/file", r.Path("link")))
@@ -67,7 +67,7 @@ func TestExplainAgreesWithTheSandbox(t *testing.T) {
 }
 
 func TestSecretsReachNeitherOutputNorLog(t *testing.T) {
-	eachTarget(t, withNamespaces, func(t *testing.T, r *rig) {
+	eachTarget(t, wholeSandboxes, func(t *testing.T, r *rig) {
 		files := []string{".env", "deep/er/site.pem", "vault/key", r.Home + "/.aws/credentials", r.Home + "/.cargo/credentials.toml", r.Home + "/.npmrc"}
 		for _, name := range files {
 			r.Write(name, "token="+secret+"\n")
@@ -95,7 +95,7 @@ func TestSecretsReachNeitherOutputNorLog(t *testing.T) {
 }
 
 func TestARuleThatCannotBeEnforcedIsRefused(t *testing.T) {
-	eachTarget(t, withoutNamespace, func(t *testing.T, r *rig) {
+	eachTarget(t, landlockAlone, func(t *testing.T, r *rig) {
 		r.Write(".env", secret)
 		harness.Contains(t, r.refused(r.profile(`hidden = [".env"]`)...), "protected_paths")
 		harness.Contains(t, r.refused("--profile", "ci"), "fs_metadata")
@@ -122,7 +122,7 @@ func TestTheWorkspaceKeepsNoTrace(t *testing.T) {
 		const list = "find . | sort"
 		before := r.Shell(list)
 		var flags []string
-		if r.namespaced() {
+		if r.whole() {
 			flags = r.profile("hidden = ['.env', 'absent/*.key']\nread_only = ['absent/too']")
 		}
 		c := r.serve(flags...)
@@ -162,7 +162,7 @@ func TestAWorkspaceNeverWidensTheNextSandbox(t *testing.T) {
 }
 
 func TestBulkheadsOwnFilesStayOutOfReachInAGrantedHome(t *testing.T) {
-	eachTarget(t, withNamespaces, func(_ *testing.T, r *rig) {
+	eachTarget(t, wholeSandboxes, func(_ *testing.T, r *rig) {
 		profile := r.Write("profile.toml", `extends = "workspace"`)
 		r.must(fmt.Sprintf(`./probe write %[1]s/free; test -z "$(ls -A %[2]s)"
 			for o in 'write %[1]s/.config/bulkhead/config.toml' 'rename %[1]s/.config %[1]s/old' 'write %[2]s/new' 'write profile.toml' 'remove profile.toml'; do
@@ -172,7 +172,7 @@ func TestBulkheadsOwnFilesStayOutOfReachInAGrantedHome(t *testing.T) {
 }
 
 func TestRenamesSurviveStackedRules(t *testing.T) {
-	eachTarget(t, withNamespaces, func(_ *testing.T, r *rig) {
+	eachTarget(t, wholeSandboxes, func(_ *testing.T, r *rig) {
 		r.Write("src/secret/key", secret)
 		r.must(`for top in . src /tmp "$HOME"; do
 			mkdir $top/a $top/b; echo x >$top/a/f; ./probe link $top/a/f $top/b/g; ./probe rename $top/a/f $top/b/f; ./probe rename $top/a $top/b/a
@@ -181,7 +181,7 @@ func TestRenamesSurviveStackedRules(t *testing.T) {
 }
 
 func TestANewMatchOfAPatternIsCoveredOrSaidNotToBe(t *testing.T) {
-	eachTarget(t, withNamespaces, func(t *testing.T, r *rig) {
+	eachTarget(t, wholeSandboxes, func(t *testing.T, r *rig) {
 		r.Write("sub/old.key", secret)
 		flags := r.profile(`hidden = ["*.pem", "certs/*.crt", "**/*.key"]`)
 		c := r.serve(flags...)

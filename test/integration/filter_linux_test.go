@@ -22,7 +22,10 @@ var refusals = map[string][]refusal{
 		{call: unix.SYS_CLONE, mask: unix.CLONE_NEWUSER, errno: unix.EPERM},
 		{call: unix.SYS_UNSHARE, mask: unix.CLONE_NEWUSER, errno: unix.EPERM},
 		{call: unix.SYS_CLONE3, errno: unix.ENOSYS},
+		{call: unix.SYS_PIDFD_GETFD, errno: unix.EPERM},
 	},
+	// As where another program has the one listener that a process can have.
+	"broker": {{call: unix.SYS_SECCOMP, arg: 1, mask: unix.SECCOMP_FILTER_FLAG_NEW_LISTENER, errno: unix.EBUSY}},
 	// As AppArmor does on Ubuntu 24.04: the namespace is made, but nothing can be mounted in it.
 	"mount": {
 		{call: unix.SYS_MOUNT, errno: unix.EACCES},

@@ -17,7 +17,7 @@ func (r *rig) replace(name, text string) {
 }
 
 func TestProtectionIsRestoredBeforeTheNextCommand(t *testing.T) {
-	eachTarget(t, withNamespaces, func(t *testing.T, r *rig) {
+	eachTarget(t, wholeSandboxes, func(t *testing.T, r *rig) {
 		r.Write(".git/config", "")
 		r.Write(".env", secret)
 		c := r.serve(r.profile(`hidden = [".env"]`)...)
@@ -39,7 +39,7 @@ func TestProtectionIsRestoredBeforeTheNextCommand(t *testing.T) {
 }
 
 func TestProtectionIsRestoredUnderARunningJob(t *testing.T) {
-	eachTarget(t, withNamespaces, func(t *testing.T, r *rig) {
+	eachTarget(t, wholeSandboxes, func(t *testing.T, r *rig) {
 		r.Write(".git/config", "")
 		c := r.serve()
 		job := c.Call("exec", harness.Args{"wait_ms": 1, "command": `touch started; until [ -e replaced ]; do sleep 0.01; done
@@ -64,7 +64,7 @@ func TestProtectionIsRestoredUnderARunningJob(t *testing.T) {
 }
 
 func TestAReplacedRepositoryIsProtectedAgain(t *testing.T) {
-	eachTarget(t, withNamespaces, func(t *testing.T, r *rig) {
+	eachTarget(t, wholeSandboxes, func(t *testing.T, r *rig) {
 		r.Write(".git/config", "")
 		c := r.serve()
 		c.Exec("true")
@@ -110,14 +110,14 @@ func TestAProtectedNameThatAppearsIsReported(t *testing.T) {
 		}
 		c := r.serve()
 		harness.Contains(t, c.Exec("mkdir .cursor").Text, ".cursor has appeared")
-		if next := c.Exec("./probe write .cursor/rules"); r.namespaced() && next.Int("exit_code") == 0 {
+		if next := c.Exec("./probe write .cursor/rules"); r.whole() && next.Int("exit_code") == 0 {
 			t.Errorf("it is still writable: %s", next.Text)
 		}
 	})
 }
 
 func TestWithoutMountsAChangeToAProtectedPathIsReported(t *testing.T) {
-	eachTarget(t, withoutNamespace, func(t *testing.T, r *rig) {
+	eachTarget(t, landlockAlone, func(t *testing.T, r *rig) {
 		r.Write(".git/config", "")
 		r.Write(".git/hooks/pre-commit", "")
 		result, _ := r.sh("echo inert >>.git/config; echo inert >>.git/hooks/pre-commit")
@@ -131,7 +131,7 @@ func TestWithoutMountsAChangeToAProtectedPathIsReported(t *testing.T) {
 }
 
 func TestWhatGitsConfigNamesIsProtectedToo(t *testing.T) {
-	eachTarget(t, withNamespaces, func(_ *testing.T, r *rig) {
+	eachTarget(t, wholeSandboxes, func(_ *testing.T, r *rig) {
 		r.Write(".git/config", "[core]\r\n\thooksPath = tools/hooks\r\n[include]\r\n\tpath = ../shared.gitconfig\r\n")
 		for _, name := range []string{"tools/hooks/sample", "shared.gitconfig", ".git/modules/lib/config", ".git/modules/lib/hooks/sample"} {
 			r.Write(name, "")

@@ -72,7 +72,7 @@ func (r *rig) freePort() string {
 var lastPort atomic.Int32
 
 func TestOnlyAListedHostIsReached(t *testing.T) {
-	eachTarget(t, withNamespaces, func(t *testing.T, r *rig) {
+	eachTarget(t, wholeSandboxes, func(t *testing.T, r *rig) {
 		listed, unlisted := r.mock(elsewhere), r.mock(elsewhere)
 		allow := []string{"--allow-host", listed.address}
 		if result, _ := r.sh("./probe get "+listed.url+" || ./probe get "+unlisted.url, allow...); result.Code == 0 || listed.connections.Load() != 0 {
@@ -125,16 +125,16 @@ func TestAnOpenNetworkShowsInTheReceipt(t *testing.T) {
 	})
 }
 
-func TestListsAreRefusedWithoutANetworkNamespace(t *testing.T) {
-	eachTarget(t, withoutNamespace, func(t *testing.T, r *rig) {
+func TestListsAreRefusedWithoutALoopback(t *testing.T) {
+	eachTarget(t, landlockAlone, func(t *testing.T, r *rig) {
 		for _, flags := range [][]string{{"--allow-host", "mock.test"}, {"--host-port", "5432"}, {"--publish", r.freePort()}} {
-			harness.Contains(t, r.refused(flags...), "user namespaces")
+			harness.Contains(t, r.refused(flags...), "loopback", "user namespaces", "broker")
 		}
 	})
 }
 
 func TestOnlyAGrantedHostPortAnswers(t *testing.T) {
-	eachTarget(t, withNamespaces, func(t *testing.T, r *rig) {
+	eachTarget(t, wholeSandboxes, func(t *testing.T, r *rig) {
 		granted, other := r.mock("127.0.0.1"), r.mock("127.0.0.1")
 		result, receipt := r.sh("./probe get "+granted.url+"; ./probe get "+other.url, "--host-port", granted.port)
 		d, _ := denial(receipt, "connect", other.address)
@@ -146,7 +146,7 @@ func TestOnlyAGrantedHostPortAnswers(t *testing.T) {
 }
 
 func TestAServerIsReachedFromTheHostOnlyOncePublished(t *testing.T) {
-	eachTarget(t, withNamespaces, func(t *testing.T, r *rig) {
+	eachTarget(t, wholeSandboxes, func(t *testing.T, r *rig) {
 		port := r.freePort()
 		fetch := "./probe get http://127.0.0.1:" + port
 		for _, flags := range [][]string{nil, {"--publish", port}} {
@@ -169,7 +169,7 @@ func TestAServerIsReachedFromTheHostOnlyOncePublished(t *testing.T) {
 }
 
 func TestBulkheadsOwnPortIsNeverReached(t *testing.T) {
-	eachTarget(t, withNamespaces, func(t *testing.T, r *rig) {
+	eachTarget(t, wholeSandboxes, func(t *testing.T, r *rig) {
 		port := r.freePort()
 		address := "127.0.0.1:" + port
 		c := r.serve("--viewer", address, "--host-port", port, "--allow-host", "127.0.0.1", "--allow-host", "localhost")
@@ -184,7 +184,7 @@ func TestBulkheadsOwnPortIsNeverReached(t *testing.T) {
 }
 
 func TestCommandsTalkOverTheirOwnUnixSockets(t *testing.T) {
-	eachTarget(t, withNamespaces, func(_ *testing.T, r *rig) {
+	eachTarget(t, wholeSandboxes, func(_ *testing.T, r *rig) {
 		r.must(`for socket in /tmp/socket ./socket @socket; do
 			./probe serve unix $socket & until [ -e listening ]; do sleep 0.01; done; rm listening; ./probe dial unix $socket
 		done`)

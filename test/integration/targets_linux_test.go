@@ -45,7 +45,7 @@ func register(more ...target) bool {
 	return true
 }
 
-// needMounts are the guarantees that the landlock backend may lose with its namespaces.
+// needMounts are the guarantees that the landlock backend may lose with neither namespaces nor a broker.
 var needMounts = []policy.Guarantee{policy.FSMetadata, policy.ProtectedPaths, policy.Processes, policy.Cleanup}
 
 func needsBwrap(t *testing.T, _ *harness.Fixture) []string {
@@ -56,6 +56,7 @@ func needsBwrap(t *testing.T, _ *harness.Fixture) []string {
 var _ = register(
 	target{name: "landlock", backend: "landlock", flags: []string{"--backend", "landlock"}, needs: []string{"landlock"}},
 	target{name: "landlock-no-userns", backend: "landlock", needs: []string{"landlock"}, refuse: []string{"userns"}},
+	target{name: "landlock-no-broker", backend: "landlock", needs: []string{"landlock"}, refuse: []string{"userns", "broker"}},
 	target{name: "landlock-no-mount", backend: "landlock", needs: []string{"landlock"}, refuse: []string{"mount"}, alone: true},
 	target{name: "landlock-no-proc", backend: "landlock", needs: []string{"landlock"}, refuse: []string{"proc"},
 		mayMiss: []policy.Guarantee{policy.Processes, policy.Cleanup}},
@@ -85,14 +86,17 @@ func (tg target) possible() bool {
 	})
 }
 
-// namespaced reports whether the sandbox has mounts and a loopback of its own.
+// whole reports whether the sandbox protects paths and has a loopback of its own, by namespaces or by a broker.
+func (tg target) whole() bool { return tg.namespaced() || (!tg.unconfined && !tg.lacks("broker")) }
+
+// namespaced reports whether the sandbox has mounts.
 func (tg target) namespaced() bool { return !tg.unconfined && !tg.lacks("userns") }
 
 // closesAtLapse reports whether a lapsed protection ends the sandbox. gVisor cannot mount in a live one.
 func (tg target) closesAtLapse() bool { return tg.name == "runsc" }
 
 func (tg target) promises(g policy.Guarantee) bool {
-	return !slices.Contains(tg.mayMiss, g) && (tg.namespaced() || !slices.Contains(needMounts, g))
+	return !slices.Contains(tg.mayMiss, g) && (tg.whole() || !slices.Contains(needMounts, g))
 }
 
 // rig is a fixture on which Bulkhead runs as a target.
@@ -119,11 +123,13 @@ func eachTarget(t *testing.T, suits func(target) bool, test func(t *testing.T, r
 }
 
 // Choices for eachTarget.
-func anyTarget(target) bool           { return true }
-func ordinary(tg target) bool         { return tg.possible() && !tg.remote && !tg.alone }
-func sandboxes(tg target) bool        { return ordinary(tg) && !tg.unconfined }
-func withNamespaces(tg target) bool   { return ordinary(tg) && tg.namespaced() }
-func withoutNamespace(tg target) bool { return sandboxes(tg) && !tg.namespaced() }
+func anyTarget(target) bool         { return true }
+func ordinary(tg target) bool       { return tg.possible() && !tg.remote && !tg.alone }
+func sandboxes(tg target) bool      { return ordinary(tg) && !tg.unconfined }
+func withNamespaces(tg target) bool { return ordinary(tg) && tg.namespaced() }
+func wholeSandboxes(tg target) bool { return ordinary(tg) && tg.whole() }
+func withBroker(tg target) bool     { return wholeSandboxes(tg) && !tg.namespaced() }
+func landlockAlone(tg target) bool  { return sandboxes(tg) && !tg.whole() }
 
 func newRig(t *testing.T, f *harness.Fixture, tg target) *rig {
 	if tg.prepare != nil && tg.possible() {
