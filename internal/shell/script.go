@@ -68,7 +68,7 @@ const saveLostDir = `__bulkhead_save() { [ -d "$PWD" ] || command printf '\0' >|
 // saveAll writes the sections that parseSnapshot reads, once, whether the command ends by itself or by `exit`.
 //
 // The init reads only so much of the file. If bash finds the file too long, it drops the variables that could not last
-// in any case, names them, and writes the file again.
+// in any case, names them, and writes the file again. While that is not enough, it halves the size that it allows.
 var saveAll = `__bulkhead_shopts=${BASHOPTS-}
 __bulkhead_write() {
 	[ ! -d "$PWD" ] || command pwd
@@ -86,10 +86,13 @@ __bulkhead_shrink() {
 	IFS=$(command printf ' \n\t')
 	for __bulkhead_name in $(command compgen -v); do
 		eval "__bulkhead_value=\"\${$__bulkhead_name[*]-}\""
-		[ "${#__bulkhead_value}" -lt ` + strconv.Itoa(MaxVariable) + ` ] ||
+		[ "${#__bulkhead_value}" -lt "$1" ] ||
 			{ unset "$__bulkhead_name"; __bulkhead_dropped="${__bulkhead_dropped-} $__bulkhead_name"; }
 	done
 	unset __bulkhead_value
+}
+__bulkhead_overflows() {
+	[ -n "${BASH_VERSION-}" ] && command read -r -N ` + strconv.Itoa(maxSnapshot) + ` __bulkhead_value <@FILE@
 }
 __bulkhead_save() {
 	case ${BASHPID-$$} in "$$") ;; *) return 0 ;; esac
@@ -100,9 +103,14 @@ __bulkhead_save() {
 	__bulkhead_save() { :; }
 	{
 		__bulkhead_write "$1" >|@FILE@
-		if [ -n "${BASH_VERSION-}" ] && command read -r -N ` + strconv.Itoa(maxSnapshot) + ` __bulkhead_value <@FILE@; then
-			(__bulkhead_shrink; __bulkhead_write "$1" >|@FILE@)
-		fi
+		if __bulkhead_overflows; then (
+			__bulkhead_size=` + strconv.Itoa(MaxVariable) + `
+			while
+				__bulkhead_shrink "$__bulkhead_size"
+				__bulkhead_write "$1" >|@FILE@
+				[ "$__bulkhead_size" -gt 4096 ] && __bulkhead_overflows
+			do __bulkhead_size=$((__bulkhead_size / 2)); done
+		) fi
 	} || :
 	unset __bulkhead_value
 }

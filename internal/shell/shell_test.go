@@ -149,6 +149,28 @@ func TestOnlyTheVariableThatIsTooLargeIsDropped(t *testing.T) {
 	}
 }
 
+func TestSmallVariablesOutlastManyLargeOnes(t *testing.T) {
+	term := newTerminal(t, "bash")
+	term.run(`for i in {1..30}; do printf -v V$i %100000s ''; export V$i; done; export A=1; cd /`)
+	if !slices.Contains(term.notices, "the variable V1 is too large to last to the next command") {
+		t.Errorf("got the notices %q", term.notices)
+	}
+	if got := term.run("echo $A$PWD${V1-gone}"); got != "1/gone" {
+		t.Errorf("got %.40q", got)
+	}
+}
+
+func TestAHugeExportedFunctionDoesNotKeepProgramsFromStarting(t *testing.T) {
+	term := newTerminal(t, "bash")
+	term.run(`printf -v text %0200000d 0; eval "huge() { : $text; echo huge; }"; unset text; small() { echo small; }; export -f huge small`)
+	if want := []string{"the function huge is too large to stay exported"}; !slices.Equal(term.notices, want) {
+		t.Errorf("got the notices %q", term.notices)
+	}
+	if got := term.run(`echo $(huge) $(bash -c small)`); got != "huge small" {
+		t.Errorf("got %.80q", got)
+	}
+}
+
 func TestValuesLastAsEachShellWritesThem(t *testing.T) {
 	for _, shell := range []string{"bash", "sh"} {
 		for _, value := range []string{"", "plain", "a b\tc\n", `'"\$HOME $(id) ` + "`id`", "~/x", "*", "é世\x01\x1b", "a\\\nb", "a$"} {

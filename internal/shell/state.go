@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"maps"
 	"slices"
+	"strings"
 	"sync"
 
 	"mvdan.cc/sh/v3/syntax"
@@ -99,7 +100,7 @@ func (t *Turn) End(written []byte) (after Snapshot, notices []string) {
 		return after, nil
 	}
 	notices = s.keepDir(t.before, after)
-	s.keepDefinitions(t.before, after)
+	notices = notice.Add(notices, s.keepDefinitions(t.before, after)...)
 	return after, notice.Add(notices, s.keepVariables(t.before, after)...)
 }
 
@@ -114,9 +115,9 @@ func (s *State) keepDir(before, after Snapshot) (notices []string) {
 	return nil
 }
 
-func (s *State) keepDefinitions(before, after Snapshot) {
+func (s *State) keepDefinitions(before, after Snapshot) (notices []string) {
 	if after.functions != before.functions {
-		s.changed.functions = after.functions
+		s.changed.functions, notices = unexportTooLarge(after.functions)
 	}
 	if after.aliases != before.aliases {
 		s.changed.aliases = after.aliases
@@ -127,6 +128,27 @@ func (s *State) keepDefinitions(before, after Snapshot) {
 	if after.umask != before.umask {
 		s.changed.umask = after.umask
 	}
+	return notices
+}
+
+// unexportTooLarge takes the output of `declare -f`, in which an exported function is followed by a line that says so.
+// Such a function is a variable to the kernel, so with one that is too large no program could start.
+func unexportTooLarge(functions string) (kept string, notices []string) {
+	var out strings.Builder
+	definedAt := map[string]int{}
+	for line := range strings.Lines(functions) {
+		if name, defines := strings.CutSuffix(line, " () \n"); defines {
+			definedAt[name] = out.Len()
+		}
+		name, exports := strings.CutPrefix(strings.TrimSuffix(line, "\n"), "declare -fx ")
+		start, defined := definedAt[name]
+		if exports && defined && len("BASH_FUNC_%%=")+out.Len()-start >= MaxVariable {
+			notices = notice.Add(notices, "the function "+name+" is too large to stay exported")
+			continue
+		}
+		out.WriteString(line)
+	}
+	return out.String(), notices
 }
 
 // keepVariables applies the difference between two sets of variables, and then drops what is too large.
