@@ -189,9 +189,6 @@ func startRuntime(o order, stdin *os.File) (*launch.Sandbox, error) {
 
 // explain finds the fix for a container that did not start.
 func explain(rt ociRuntime, reason string, inImage bool) backends.Gap {
-	if strings.Contains(reason, errNoMounts.Error()) {
-		return launch.NamespaceGap(reason)
-	}
 	gap := backends.Gap{Reason: rt.Name + " failed: " + reason, Fix: otherRuntime}
 	if build, ok := debug.ReadBuildInfo(); ok && inImage && slices.Contains(build.Settings, debug.BuildSetting{Key: "CGO_ENABLED", Value: "1"}) {
 		gap.Fix = "build Bulkhead with CGO_ENABLED=0, so that its init needs no library from the image"

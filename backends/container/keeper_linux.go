@@ -88,7 +88,7 @@ func answerForInit(cause error) error {
 	if coded, ok := errors.AsType[*wire.Failure](cause); ok {
 		failure.Code = coded.Code
 	} else if errors.Is(cause, errNoMounts) {
-		failure.Code = wire.Unsupported
+		failure.Code = wire.NoMounts
 	}
 	conn := wire.NewConn(os.Stdin, os.Stdout)
 	call, err := conn.Receive()

@@ -104,6 +104,8 @@ func (s *Sandbox) Configure(ctx context.Context, config wire.Config) (wire.Evide
 		return evidence, &backends.Unavailable{Gap: backends.Gap{Reason: cmp.Or(s.LastWords(), "the init did not start: "+err.Error())}}
 	case failure.Code == wire.Unsupported:
 		return evidence, &backends.Unavailable{Gap: backends.Gap{Reason: failure.Message}}
+	case failure.Code == wire.NoMounts:
+		return evidence, &backends.Unavailable{Gap: NamespaceGap(failure.Message)}
 	case failure.Code == wire.NoOverlay:
 		return evidence, &backends.Unavailable{Gap: backends.Gap{Reason: failure.Message,
 			Fix: "use Linux 5.11 or later, no mounts inside the workspace, and XDG_STATE_HOME on a local filesystem such as ext4"}}

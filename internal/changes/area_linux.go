@@ -9,6 +9,7 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"slices"
 	"strconv"
 	"strings"
 	"sync"
@@ -122,12 +123,13 @@ func (a *Area) open(stateDir, workspace string) (err error) {
 		return fmt.Errorf("the state directory %s is inside it; set XDG_STATE_HOME to a place outside", stateDir)
 	}
 	a.dir = areaDir(stateDir, a.workspace)
-	if err := a.checkFormat(); errors.Is(err, fs.ErrNotExist) {
+	if err := a.checkFormat(); err != nil && !errors.Is(err, fs.ErrNotExist) {
+		return err
+	}
+	if !a.whole() {
 		if err := a.create(); err != nil {
 			return err
 		}
-	} else if err != nil {
-		return err
 	}
 	a.base.path, a.undo.dir = a.path("baseline"), a.path("undo")
 	if a.upper, err = openTree(a.Upper()); err != nil {
@@ -153,7 +155,19 @@ func (a *Area) checkFormat() error {
 	return nil
 }
 
-// create builds the area aside and renames it into place, so that it is whole or absent.
+// areaParts are what every area holds from the start.
+var areaParts = []string{"upper", "work", "undo", "knock", "format"}
+
+func (a *Area) whole() bool {
+	return !slices.ContainsFunc(areaParts, func(part string) bool {
+		_, err := os.Lstat(a.path(part))
+		return errors.Is(err, fs.ErrNotExist)
+	})
+}
+
+// create builds the area aside and renames it into place, so that it is whole or absent. Of one that is there already,
+// it supplies the parts that are missing: deleting the state directory stops short at a directory that a command has
+// made unreadable, and what is still pending must stay.
 func (a *Area) create() error {
 	if err := os.MkdirAll(filepath.Dir(a.dir), 0o700); err != nil {
 		return err
@@ -178,6 +192,12 @@ func (a *Area) create() error {
 	}
 	if err := os.Rename(dir, a.dir); !errors.Is(err, fs.ErrExist) {
 		return err
+	}
+	for _, part := range areaParts {
+		err := unix.Renameat2(unix.AT_FDCWD, filepath.Join(dir, part), unix.AT_FDCWD, a.path(part), unix.RENAME_NOREPLACE)
+		if err != nil && !errors.Is(err, fs.ErrExist) {
+			return fmt.Errorf("restore %s: %w", a.path(part), err)
+		}
 	}
 	return a.checkFormat()
 }

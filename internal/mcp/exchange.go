@@ -199,6 +199,10 @@ func (e *exchange) serve() (reply []byte) {
 		success.Result = withIsError(success.Result)
 		response = success
 	}
+	if failure, ok := response.(protocol.JSONRPCError); ok { // the library repeats the name of a tool or a method, however long
+		failure.Error.Message = brief(failure.Error.Message, replyBytes)
+		response = failure
+	}
 	reply, err := json.Marshal(response)
 	if err != nil {
 		return errorReply(e.id, protocol.INTERNAL_ERROR, "the reply could not be encoded: "+err.Error())

@@ -2,7 +2,6 @@ package mounts
 
 import (
 	"errors"
-	"fmt"
 	"io/fs"
 	"os"
 	"slices"
@@ -10,6 +9,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"bulkhead/internal/remedy"
 	"bulkhead/policy"
 )
 
@@ -23,7 +23,7 @@ func (plan Plan) Overlaid(p policy.Policy, upper, work string) (out Plan, err er
 				out = append(out, Mount{Kind: Overlay, Source: m.Source, Target: m.Target, Upper: upper, Work: work, Writable: true, Dir: true})
 			}
 		case m.Kind == Bind && m.Writable && policy.Beneath(p.Workspace, m.Source):
-			return nil, fmt.Errorf("%s holds the workspace, so its changes could not be held for review; grant less with --write", m.Source)
+			return nil, remedy.Errorf("grant less with --write", "%s holds the workspace, so its changes could not be held for review", m.Source)
 		case (m.Kind == Protect || m.Kind == Hide) && policy.Beneath(m.Source, p.Workspace) && displaced(upper, m.Source[len(p.Workspace):], m.Dir):
 			// There is nothing to mount on, and nothing of the host's to protect.
 		case m.Kind != Pin || !policy.Beneath(m.Source, p.Workspace):

@@ -10,6 +10,7 @@ import (
 	"strings"
 	"unicode/utf8"
 
+	"bulkhead/internal/remedy"
 	"bulkhead/policy"
 )
 
@@ -72,7 +73,7 @@ func Build(p policy.Policy) (Plan, error) {
 	plan = plan.with(covers)
 	for _, m := range plan {
 		if !utf8.ValidString(m.Source + m.Target) {
-			return nil, fmt.Errorf("cannot mount %q: its name is not UTF-8; rename it", m.Target)
+			return nil, remedy.Errorf("rename it", "cannot mount %q: its name is not UTF-8", m.Target)
 		}
 	}
 	return plan, nil
@@ -106,7 +107,7 @@ func Grants(p policy.Policy) (Plan, error) {
 				plantable = append(plantable, r.end)
 			}
 		case i < stated && errors.Is(err, fs.ErrNotExist):
-			return nil, fmt.Errorf("%s does not exist; create it, or grant another path", m.Source)
+			return nil, remedy.Errorf("create it, or grant another path", "%s does not exist", m.Source)
 		case i < stated:
 			return nil, fmt.Errorf("cannot grant %s: %w", m.Source, err)
 		}
@@ -115,7 +116,7 @@ func Grants(p policy.Policy) (Plan, error) {
 	for i, m := range asked {
 		r := routes[i]
 		if link := r.escape(plantable); link != "" && i < stated {
-			return nil, fmt.Errorf("%s leads through %s, a link that a sandbox could have planted; grant %s itself if you mean it", m.Source, link, r.end)
+			return nil, remedy.Errorf("grant "+r.end+" itself if you mean it", "%s leads through %s, a link that a sandbox could have planted", m.Source, link)
 		} else if link != "" || r.end == "" {
 			continue
 		}

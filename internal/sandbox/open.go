@@ -1,14 +1,15 @@
 package sandbox
 
 import (
+	"cmp"
 	"context"
 	"errors"
-	"strings"
 
 	"bulkhead/backends"
 	"bulkhead/backends/launch"
 	"bulkhead/internal/changes"
 	"bulkhead/internal/guard"
+	"bulkhead/internal/remedy"
 	"bulkhead/internal/workspace"
 	"bulkhead/policy"
 )
@@ -109,8 +110,8 @@ func (p *Pool) openOnce(ctx context.Context, order order) (*Sandbox, error) {
 	return s, nil
 }
 
-// badPath splits an error of the form "cause; fix".
+// badPath is the refusal for a path that cannot be granted.
 func badPath(err error) error {
-	cause, fix, _ := strings.Cut(err.Error(), "; ")
-	return backends.Refuse("bad_path", fix, "%s", cause)
+	cause, fix := remedy.Split(err)
+	return backends.Refuse("bad_path", cmp.Or(fix, "check the paths that the flags and the profile grant"), "%s", cause)
 }

@@ -1,5 +1,6 @@
-// Package data holds the toolchain presets and system call lists. A new toolchain is an entry in toolchains.toml, and
-// needs no code. Their formats are not public API.
+// Package data holds the toolchain presets and system call lists. Their formats are not public API.
+//
+// A new toolchain is an entry in toolchains.toml, and needs no code.
 package data
 
 import _ "embed" // for the lists below

@@ -309,4 +309,7 @@ func TestTheStructuredFormIsBoundedToo(t *testing.T) {
 	bounded("list_jobs", args{})
 	bounded("exec", args{"command": "true", "cwd": strings.Repeat("d/", 50_000)})
 	bounded("exec", args{"command": "true", "profile": strings.Repeat("p", 100_000)})
+	if unknown, _ := json.Marshal(c.Request("tools/call", args{"name": strings.Repeat("t", 100_000)})); len(unknown) > 10_000 {
+		t.Errorf("an unknown tool gave %d bytes", len(unknown))
+	}
 }

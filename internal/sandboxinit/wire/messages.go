@@ -72,6 +72,7 @@ func (f *Failure) Error() string { return f.Message }
 const (
 	Unsupported   = "unsupported" // the host does not allow this kind of sandbox
 	Changed       = "changed"     // a path was replaced while the sandbox was being set up
+	NoMounts      = "no_mounts"   // the host gives a user namespace, and allows no mounting in it
 	NoOverlay     = "no_overlay"
 	BadDir        = "bad_cwd"
 	NotFound      = "not_found"
