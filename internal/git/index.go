@@ -19,6 +19,9 @@ type Entry struct {
 	Inode uint32
 	// Gitlink means that the path is another repository, which git enters to tell whether it has changed.
 	Gitlink bool
+
+	// fixed is the part of the entry before its path. It lasts only until the next entry is read.
+	fixed []byte
 }
 
 // Entries lists the index of the repository, in order. It ends early, and silently, where git would refuse the index.
@@ -120,7 +123,7 @@ func readIndex(from io.Reader, hashSize int, yield func(Entry) bool) error {
 		}
 		name, _, _ := strings.Cut(string(path), "\x00")
 		mode := binary.BigEndian.Uint32(fixed[24:])
-		if !yield(Entry{Path: name, Inode: binary.BigEndian.Uint32(fixed[20:]), Gitlink: mode&0o170000 == gitlinkMode}) {
+		if !yield(Entry{Path: name, Inode: binary.BigEndian.Uint32(fixed[20:]), Gitlink: mode&0o170000 == gitlinkMode, fixed: fixed}) {
 			return nil
 		}
 	}
