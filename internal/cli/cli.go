@@ -86,6 +86,7 @@ func Root() *cobra.Command {
 		changesCommand(),
 		auditCommand(),
 		verifyCommand(),
+		cleanCommand(),
 	)
 	return root
 }
