@@ -47,6 +47,8 @@ type Log struct {
 	file     *audit.Log // nil when auditing is off
 	auditing config.Audit
 	alerting config.Alerts
+
+	backlog backlog
 }
 
 // OpenLog opens the audit log and the alerts. The caller closes the result.
@@ -136,7 +138,8 @@ func (l *Log) SetAlerts(settings config.Alerts) error {
 	return nil
 }
 
-// Append adds a record. What could not be recorded must not be done.
+// Append adds a record. What could not be recorded must not be done. An exit has happened already, so on a full disk its
+// record also waits for room.
 func (l *Log) Append(record audit.Record) error {
 	record.Session = l.serverID
 	record.User = l.options.User
@@ -146,14 +149,26 @@ func (l *Log) Append(record audit.Record) error {
 	if l.file == nil || levelOf(record) < l.auditing.Threshold() {
 		return nil
 	}
+	err := l.backlog.flush(l.write)
+	if err == nil {
+		err = l.write(record)
+	}
+	if err == nil {
+		return nil
+	}
+	if platform.DiskFull(err) && record.Kind == audit.KindExit {
+		l.backlog.add(record)
+	}
+	return unrecordable(err)
+}
+
+// write is called with mu held.
+func (l *Log) write(record audit.Record) error {
 	err := l.file.Append(record)
 	for platform.DiskFull(err) && l.options.MakeRoom != nil && l.options.MakeRoom() {
 		err = l.file.Append(record)
 	}
-	if err != nil {
-		return unrecordable(err)
-	}
-	return nil
+	return err
 }
 
 // levelOf is the place in config.AuditLevels of the last level that keeps the record.
@@ -199,6 +214,9 @@ func (l *Log) Close() {
 	l.mu.RLock()
 	defer l.mu.RUnlock()
 	if l.file != nil {
+		if err := l.backlog.flush(l.write); err != nil {
+			slog.Error("the ends of some commands were never recorded", "error", err)
+		}
 		_ = l.file.Close() // nothing is buffered
 	}
 	_ = l.alerts.Close() // it counts what it abandons

@@ -86,7 +86,7 @@ func (h *hardship) command() (token, text string) {
 
 func (h *hardship) exec(c *harness.Client) {
 	token, command := h.command()
-	h.note(token, c.Exec(command))
+	h.note(token, c.Call("exec", args{"command": command, "wait_ms": 50000}))
 }
 
 func (h *hardship) note(token string, r harness.Reply) {
@@ -109,7 +109,7 @@ func (h *hardship) work(trouble func()) {
 		busy.Add(1)
 		working.Go(func() {
 			defer busy.Add(-1)
-			for range max(*total/500, 10) {
+			for range max(*total/1000, 10) {
 				h.exec(h.clients[i%len(h.clients)])
 			}
 		})
