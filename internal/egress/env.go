@@ -25,8 +25,17 @@ func Env(proxyPort int) []string {
 	return append(env,
 		"NO_PROXY="+direct, "no_proxy="+direct, "npm_config_noproxy="+direct,
 		"NODE_USE_ENV_PROXY=1",
-		fmt.Sprintf("JAVA_TOOL_OPTIONS=-Dhttp.proxyHost=127.0.0.1 -Dhttp.proxyPort=%d -Dhttps.proxyHost=127.0.0.1 -Dhttps.proxyPort=%[1]d", proxyPort),
+		"JAVA_TOOL_OPTIONS="+javaOptions(proxyPort),
 	)
+}
+
+func javaOptions(proxyPort int) string {
+	return strings.Join([]string{
+		"-Dhttp.proxyHost=127.0.0.1", fmt.Sprint("-Dhttp.proxyPort=", proxyPort),
+		"-Dhttps.proxyHost=127.0.0.1", fmt.Sprint("-Dhttps.proxyPort=", proxyPort),
+		// From 3.9, Maven ignores the four above without this.
+		"-Daether.connector.http.useSystemProperties=true",
+	}, " ")
 }
 
 // NodePreload is a script that makes the built-in fetch use the proxy in versions of Node that ignore

@@ -44,6 +44,9 @@ func Parse(entries []string) (List, error) {
 	return list, nil
 }
 
+// IsPreset reports whether an entry is the name of a preset.
+func IsPreset(entry string) bool { return expand(entry)[0] != entry }
+
 func expand(entry string) []string {
 	var texts []string
 	for _, preset := range presets {
@@ -129,6 +132,13 @@ func (l List) Check(host string, port int) Decision {
 		}
 	}
 	return refusal
+}
+
+// Lists reports whether a host is allowed on any port.
+func (l List) Lists(host string) bool {
+	host, err := Canonical(host)
+	addr, _ := netip.ParseAddr(host)
+	return err == nil && slices.ContainsFunc(l, func(r rule) bool { return r.covers(host, addr) })
 }
 
 // covers reports whether the rule is about a host. addr is valid if that host is an address.
