@@ -38,11 +38,30 @@ type Receipt struct {
 	// The hosts, as HOST:PORT, that the sandbox asked for while the command ran.
 	HostsReached []string `json:"hosts_reached,omitempty"`
 	HostsRefused []string `json:"hosts_refused,omitempty"`
-	Denials      []Denial `json:"denials,omitempty"`
+	// CredentialsUsed names each credential that was used while the command ran, and where.
+	CredentialsUsed []CredentialUse `json:"credentials_used,omitempty"`
+	Denials         []Denial        `json:"denials,omitempty"`
 	// AttestedBy names the server on whose word the receipt rests, for a command that ran on another machine.
 	AttestedBy string `json:"attested_by,omitempty"`
 	// Notices tell of what Bulkhead saw or did while the command ran, such as restoring a protection.
 	Notices []string `json:"notices,omitempty"`
+}
+
+// CredentialUse says that a credential was used. It never holds the value.
+type CredentialUse struct {
+	// Name is the credential's variable, or "ssh-agent" or "gpg-agent".
+	Name string `json:"name"`
+	// Host is where the value was sent, as HOST:PORT.
+	Host string `json:"host,omitempty"`
+	// SignedWith identifies the key with which an agent was asked to sign.
+	SignedWith string `json:"signed_with,omitempty"`
+}
+
+func (u CredentialUse) String() string {
+	if u.Host == "" {
+		return u.Name + " with " + u.SignedWith
+	}
+	return u.Name + " at " + u.Host
 }
 
 // Outcome is how a command ended, or why it did not start.
@@ -80,7 +99,7 @@ type Evaluation struct {
 
 // Denial is something that the policy kept a command from doing.
 type Denial struct {
-	Kind   string `json:"kind"` // read, write, connect, memory, pids or file_size
+	Kind   string `json:"kind"` // read, write, connect, login, syscall, memory, pids or file_size
 	Target string `json:"target,omitempty"`
 	Rule   string `json:"rule"`
 	Fix    string `json:"fix,omitempty"` // what the operator would change to allow it

@@ -57,6 +57,8 @@ func (p Policy) encoding() object {
 		{"Timeout", p.Timeout},
 		{"Require", p.Require},
 		{"Prefer", p.Prefer},
+		optional("RootOnly", p.RootOnly),
+		optional("StandIns", p.StandIns),
 	}
 }
 
@@ -67,6 +69,9 @@ func (n Net) encoding() object {
 		{"AskHosts", n.AskHosts},
 		{"HostPorts", n.HostPorts},
 		{"Publish", n.Publish},
+		optional("Credentials", n.Credentials),
+		optional("Withheld", n.Withheld),
+		optional("SSHAgent", n.SSHAgent),
 	}
 }
 

@@ -82,6 +82,7 @@ func (p Policy) Exceeds(ceiling Policy) (wider []string) {
 		check("paths", !subset(p.Write, c.Write) || !subset(p.Read, slices.Concat(c.Read, c.Write)) || !subset(p.System, c.System) ||
 			!subset(c.ReadOnly, p.ReadOnly) || !subset(c.Hidden, p.Hidden) || (p.Toolchains && !c.Toolchains) || (c.Anonymous && !p.Anonymous))
 		check("variables", !subset(p.PassEnv, c.PassEnv))
+		check("credentials", p.Net.addsLogins(c.Net))
 		check("the backend", p.Backend != c.Backend || p.Image != c.Image || p.Runtime != c.Runtime)
 		check("the network", !c.Net.Open && (p.Net.Open || (p.Net.AskHosts && !c.Net.AskHosts) ||
 			!subset(p.Net.AllowHosts, c.Net.AllowHosts) || !subset(p.Net.HostPorts, c.Net.HostPorts) || !subset(p.Net.Publish, c.Net.Publish)))

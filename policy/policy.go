@@ -43,6 +43,11 @@ type Policy struct {
 	ReadOnly []string // patterns inside granted trees that stay unchanged
 	Hidden   []string // patterns inside granted trees that stay unread
 
+	// RootOnly are the paths in Hidden that are there only because root alone may read them. Granting one shows it.
+	RootOnly []string
+	// StandIns maps a readable file to another that commands see in its place, where the sandbox has mounts.
+	StandIns map[string]string
+
 	// Toolchains adds the user's compilers, their downloaded packages, git's directories and a lasting private home.
 	Toolchains bool
 	// Anonymous runs commands as user 65534, with no access to Unix sockets that the kernel cannot tell from the host's.
@@ -103,10 +108,19 @@ type Net struct {
 	AskHosts   bool     // put an unlisted host to a person
 	HostPorts  []int    // on the host's loopback, reachable from inside
 	Publish    []int    // on the sandbox's loopback, reachable from the host's
+
+	// Credentials are logins that commands can use and never hold. Each allows its host too.
+	Credentials []Credential
+	// Withheld are the hosts, as HOST or HOST:PORT, for which the user has a login that commands do not get.
+	Withheld []string
+	// SSHAgent lets commands ask the user's SSH agent for signatures, and GnuPG's agent too if git signs with that.
+	SSHAgent bool
 }
 
 // Proxied reports whether commands get the proxy.
-func (n Net) Proxied() bool { return !n.Open && (len(n.AllowHosts) > 0 || n.AskHosts) }
+func (n Net) Proxied() bool {
+	return !n.Open && (len(n.AllowHosts)+len(n.Credentials) > 0 || n.AskHosts)
+}
 
 // Bridged reports whether any traffic passes through the init, which takes a loopback of the sandbox's own.
 func (n Net) Bridged() bool { return n.Proxied() || (!n.Open && len(n.HostPorts)+len(n.Publish) > 0) }
@@ -138,6 +152,10 @@ func (p Policy) Clone() Policy {
 		&p.Net.AllowHosts, &p.Rules.Block, &p.Rules.Allow, &p.Rules.Dirs, &p.Rules.Ask} {
 		*list = slices.Clone(*list)
 	}
+	p.Net.Credentials = cloneCredentials(p.Net.Credentials)
+	p.Net.Withheld = slices.Clone(p.Net.Withheld)
+	p.RootOnly = slices.Clone(p.RootOnly)
+	p.StandIns = maps.Clone(p.StandIns)
 	p.Require, p.Prefer = slices.Clone(p.Require), slices.Clone(p.Prefer)
 	p.Net.HostPorts, p.Net.Publish = slices.Clone(p.Net.HostPorts), slices.Clone(p.Net.Publish)
 	env := make(map[string]string, len(p.Env))

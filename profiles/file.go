@@ -123,6 +123,11 @@ func (f file) validate() error {
 	if f.Evaluator != nil && f.Evaluator.Provider == "" {
 		return errors.New(`[evaluator] has no provider; set it to "sampling", "openai" or "anthropic"`)
 	}
+	for _, table := range f.Credentials {
+		if table.Allow != nil && len(*table.Allow) == 0 {
+			return fmt.Errorf("the credential for %q has an empty allow; list some requests, or leave allow out for all", table.Host)
+		}
+	}
 	for name, value := range f.Env {
 		if name == "" || strings.ContainsAny(name, "=\x00") || strings.ContainsRune(value, 0) {
 			return fmt.Errorf("env: %q cannot be a variable; remove the = or the NUL byte", name)

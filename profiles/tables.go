@@ -14,6 +14,8 @@ type netKeys struct {
 	AskHosts   *bool    `toml:"ask_hosts"`
 	HostPorts  []int    `toml:"host_ports"`
 	Publish    []int    `toml:"publish"`
+
+	Credentials []credentialTable `toml:"credentials"`
 }
 
 func (k netKeys) over(n *policy.Net) {
@@ -24,6 +26,30 @@ func (k netKeys) over(n *policy.Net) {
 	n.AllowHosts = append(n.AllowHosts, k.AllowHosts...)
 	n.HostPorts = append(n.HostPorts, k.HostPorts...)
 	n.Publish = append(n.Publish, k.Publish...)
+	for _, table := range k.Credentials {
+		n.Credentials = append(n.Credentials, table.credential())
+	}
+}
+
+type credentialTable struct {
+	Host      string            `toml:"host"`
+	Variable  string            `toml:"variable"`
+	File      string            `toml:"file"`
+	Command   []string          `toml:"command"`
+	GitHelper bool              `toml:"git_helper"`
+	Field     string            `toml:"field"`
+	Lifetime  tomlfile.Duration `toml:"lifetime"`
+	Username  string            `toml:"username"`
+	Allow     *[]string         `toml:"allow"`
+}
+
+func (t credentialTable) credential() policy.Credential {
+	c := policy.Credential{
+		Host: t.Host, Variable: t.Variable, Username: t.Username,
+		File: t.File, Command: t.Command, GitHelper: t.GitHelper, Field: t.Field, Lifetime: t.Lifetime.Duration,
+	}
+	set(&c.Allow, t.Allow)
+	return c
 }
 
 type network struct{ open bool }

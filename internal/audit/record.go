@@ -8,6 +8,8 @@ package audit
 import (
 	"encoding/json"
 	"time"
+
+	"bulkhead/backends"
 )
 
 // Kind says what a record is about.
@@ -75,9 +77,11 @@ type Record struct {
 	// Hidden marks input typed with echo off. Its text is not stored.
 	Hidden bool `json:"hidden,omitempty"`
 
-	HostsReached []string       `json:"hosts_reached,omitempty"`
-	HostsRefused []string       `json:"hosts_refused,omitempty"`
-	Details      map[string]any `json:"details,omitempty"`
+	HostsReached []string `json:"hosts_reached,omitempty"`
+	HostsRefused []string `json:"hosts_refused,omitempty"`
+	// CredentialsUsed names credentials, and has none of their values.
+	CredentialsUsed []backends.CredentialUse `json:"credentials_used,omitempty"`
+	Details         map[string]any           `json:"details,omitempty"`
 
 	// Secrets are values to redact from this record, beside those in Options. They are not stored.
 	Secrets []string `json:"-"`

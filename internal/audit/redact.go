@@ -195,7 +195,7 @@ func (rd Redactor) json(raw []byte) []byte {
 		}
 		afterFlag = rd.secretFlag(text)
 		out = append(append(out, between...), requote(literal, text, clean)...)
-		if isKey && rd.secretKey(text) {
+		if isKey && rd.secretKey(text) && text != "credentials_used" { // in a receipt, that has only names
 			dec := json.NewDecoder(strings.NewReader(value))
 			if dec.Decode(new(json.RawMessage)) != nil {
 				return append(out, doc...)

@@ -52,7 +52,11 @@ func SecretsUnder(p policy.Policy) []string {
 	for name, value := range p.Env {
 		environ = append(environ, name+"="+value)
 	}
-	return append(SecretsOf(environ), os.Getenv(p.Evaluator.KeyEnv))
+	secrets := append(SecretsOf(environ), os.Getenv(p.Evaluator.KeyEnv))
+	for _, credential := range p.Net.Credentials {
+		secrets = append(secrets, os.Getenv(credential.Variable))
+	}
+	return secrets
 }
 
 func hasSuffix(s string, suffixes ...string) bool {

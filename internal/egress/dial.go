@@ -24,12 +24,13 @@ import (
 const maxAttempts = 6
 
 // tunnel opens a raw stream to a destination, if the policy allows it.
-func (p *Proxy) tunnel(ctx context.Context, to destination) (*peer, error) {
+func (p *Proxy) tunnel(ctx context.Context, to destination) (*peer, route, error) {
 	r, err := p.route(ctx, "https", to)
 	if err != nil {
-		return nil, err
+		return nil, r, err
 	}
-	return p.connect(ctx, r, true)
+	far, err := p.connect(ctx, r, true)
+	return far, r, err
 }
 
 // connect follows a route. Unless raw is set, a connection to an upstream HTTP proxy is left ready for a request.
@@ -49,7 +50,7 @@ func (p *Proxy) connect(ctx context.Context, r route, raw bool) (far *peer, err 
 // dialChecked dials addresses and never a name, so there is no second lookup to answer differently.
 func (p *Proxy) dialChecked(ctx context.Context, addrs []netip.Addr, port int) (*peer, error) {
 	// IPv4 first: an IPv6 route that silently drops everything is the commoner fault.
-	slices.SortStableFunc(addrs, func(a, b netip.Addr) int { return a.BitLen() - b.BitLen() })
+	addrs = slices.SortedStableFunc(slices.Values(addrs), func(a, b netip.Addr) int { return a.BitLen() - b.BitLen() })
 	addrs = addrs[:min(len(addrs), maxAttempts)]
 	var first error
 	for _, addr := range addrs {

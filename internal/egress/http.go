@@ -74,13 +74,13 @@ func destinationOf(req *http.Request) (destination, error) {
 
 // serveConnect returns an error only while the client has had no reply.
 func (p *Proxy) serveConnect(ctx context.Context, client *peer, to destination) error {
-	far, err := p.tunnel(ctx, to)
+	far, r, err := p.tunnel(ctx, to)
 	if err != nil {
 		return err
 	}
 	defer far.Close()
 	if writeHead(client, "HTTP/1.1 200 Connection established", nil) == nil {
-		join(client, far)
+		p.relay(ctx, client, far, r)
 	}
 	return nil
 }

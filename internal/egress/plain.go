@@ -26,6 +26,7 @@ type exchange struct {
 	req         *http.Request
 	route       route
 	upgrade     string
+	observe     func(Event)
 	// again says whether the client's connection can carry another request.
 	again bool
 
@@ -39,6 +40,9 @@ func (p *Proxy) servePlain(ctx context.Context, client *peer, req *http.Request,
 	if err != nil {
 		return false, err
 	}
+	if p.config.Credentials.Covers(r.to.host, r.to.port) {
+		return false, p.interceptPlain(ctx, client, req, r)
+	}
 	far, err := p.connect(ctx, r, false)
 	if err != nil {
 		return false, err
@@ -48,6 +52,7 @@ func (p *Proxy) servePlain(ctx context.Context, client *peer, req *http.Request,
 	if httpguts.HeaderValuesContainsToken(req.Header["Connection"], "upgrade") {
 		x.upgrade = req.Header.Get("Upgrade")
 	}
+	x.observe = p.config.Observe
 	x.sending.Go(x.send)
 	x.receive()
 
@@ -95,6 +100,9 @@ func (x *exchange) receive() {
 		x.again = false
 		reply(x.client, http.StatusBadGateway, fmt.Sprintf("no response from %s: %.300s", x.route.to, err))
 		return
+	}
+	if resp.StatusCode == http.StatusUnauthorized {
+		x.observe(Event{Host: x.route.to.host, Port: x.route.to.port, Allowed: true, Unauthorized: true, Time: time.Now()})
 	}
 	protocol := resp.Header.Get("Upgrade")
 	stripHopByHop(resp.Header)

@@ -36,12 +36,19 @@ func (p *Proxy) Forward(ctx context.Context, conn Conn, hostPort int) {
 		_ = p.record(to, decision) // a raw stream has no way to tell the client
 		return
 	}
-	far, err := p.connect(ctx, route{to: to, addrs: fixedAddresses(to.host), rule: decision.Rule}, true)
+	// The connection does not say by which name the client meant the host's loopback. A credential's name settles it.
+	for _, name := range []string{"::1", "127.0.0.1", "localhost"} {
+		if p.config.Credentials.Covers(name, hostPort) {
+			to.host = name
+		}
+	}
+	r := route{to: to, addrs: fixedAddresses(to.host), rule: decision.Rule}
+	far, err := p.connect(ctx, r, true)
 	if err != nil {
 		return // The client sees its connection close, which is all that a raw stream can say.
 	}
 	defer far.Close()
-	join(client, far)
+	p.relay(ctx, client, far, r)
 }
 
 func validPort(port int) bool { return 0 < port && port < 1<<16 }

@@ -7,16 +7,19 @@ package egress
 import (
 	"bufio"
 	"context"
+	"crypto/x509"
 	"io"
 	"net"
 	"net/http"
 	"net/netip"
 	"net/url"
 	"slices"
+	"sync"
 	"time"
 
 	"golang.org/x/net/http/httpproxy"
 
+	"bulkhead/internal/credentials"
 	"bulkhead/internal/egress/hosts"
 )
 
@@ -53,6 +56,15 @@ type Event struct {
 	// Rule and Fix are as in hosts.Decision.
 	Rule, Fix string
 	Time      time.Time
+
+	// The events that have one of the next three are about a request, on a connection that has had its own event.
+
+	// Credential names a credential whose value was sent.
+	Credential string
+	// Login means that a credential's value was not sent, for the reason in Rule.
+	Login bool
+	// Unauthorized means that a host with no credential answered 401. Only plain HTTP shows that.
+	Unauthorized bool
 }
 
 // Config sets up a Proxy. The zero value allows nothing. Its functions may be called concurrently.
@@ -60,6 +72,9 @@ type Config struct {
 	Allow hosts.List
 	// HostPorts are the ports on the host's loopback that Forward may join.
 	HostPorts []int
+	// Credentials, if set, has the values for some of the allowed hosts, whose certificates Roots must vouch for.
+	Credentials *credentials.Store
+	Roots       credentials.Roots
 	// Resolver and Dialer default to the system's.
 	Resolver Resolver
 	Dialer   Dialer
@@ -79,6 +94,7 @@ type Proxy struct {
 	upstream  func(*url.URL) (*url.URL, error)
 	approvals approvals
 	slots     chan struct{}
+	roots     func() *x509.CertPool
 }
 
 // New returns a Proxy.
@@ -103,6 +119,7 @@ func New(config Config) *Proxy {
 		config:    config,
 		upstream:  config.Upstream.ProxyFunc(),
 		approvals: approvals{ask: config.Ask, always: map[destination]bool{}, pending: map[destination]*question{}},
+		roots:     sync.OnceValue(config.Roots.Pool),
 		slots:     make(chan struct{}, maxConnections),
 	}
 }

@@ -33,7 +33,7 @@ func TestTunnelResolvesOnceAndDialsWhatItChecked(t *testing.T) {
 	if !slices.Equal(lookups, []string{"a.test."}) || !slices.Equal(dials, []string{"192.0.2.9:443", public + ":443"}) {
 		t.Errorf("looked up %v and dialled %v", lookups, dials)
 	}
-	if len(events) != 1 || events[0].Time.IsZero() || events[0] != (Event{"a.test", 443, true, "a.test", "", events[0].Time}) {
+	if len(events) != 1 || events[0].Time.IsZero() || events[0] != (Event{Host: "a.test", Port: 443, Allowed: true, Rule: "a.test", Time: events[0].Time}) {
 		t.Errorf("got %+v", events)
 	}
 }

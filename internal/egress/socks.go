@@ -40,7 +40,7 @@ func (p *Proxy) serveSOCKS(ctx context.Context, client *peer, deadline *time.Tim
 	if err != nil || !deadline.Stop() {
 		return
 	}
-	far, err := p.tunnel(ctx, to)
+	far, r, err := p.tunnel(ctx, to)
 	if err != nil {
 		deadline.Reset(headerTimeout)
 		_ = socksReply(client, socksCode(err))
@@ -48,7 +48,7 @@ func (p *Proxy) serveSOCKS(ctx context.Context, client *peer, deadline *time.Tim
 	}
 	defer far.Close()
 	if socksReply(client, socksSucceeded) == nil {
-		join(client, far)
+		p.relay(ctx, client, far, r)
 	}
 }
 

@@ -132,6 +132,7 @@ func (e *Entry) End(receipt backends.Receipt, job *jobs.Job) {
 	record.DurationMS = receipt.Ended.Sub(receipt.Started).Milliseconds()
 	record.HostsReached = receipt.HostsReached
 	record.HostsRefused = receipt.HostsRefused
+	record.CredentialsUsed = receipt.CredentialsUsed
 	record.Stdout, record.Unseen[0] = joinEnds(e.stdout)
 	record.Stderr, record.Unseen[1] = joinEnds(e.stderr)
 	record.Receipt, _ = json.Marshal(receipt) // plain data
