@@ -66,7 +66,7 @@ func Build(p policy.Policy) (Plan, error) {
 	}, grants...)
 	// The private /tmp gives way only to a grant of /tmp itself, which the stable sort leaves after it.
 	plan.sort()
-	var covers Plan
+	covers := grants.standIns(p)
 	for _, match := range Scan(p) {
 		covers = append(covers, grants.Cover(match)...)
 	}

@@ -7,6 +7,7 @@ import (
 	"slices"
 	"strings"
 
+	"bulkhead/internal/credentials"
 	"bulkhead/internal/egress"
 	"bulkhead/internal/mounts"
 	"bulkhead/policy"
@@ -25,6 +26,8 @@ func (s *Setup) addNetwork() {
 	if !p.Net.Proxied() {
 		return
 	}
+	s.credentials, _ = credentials.Parse(p.Net.Credentials) // checked when the engine started
+	s.credentials.HideSources(p, func(name string) string { return s.dirs.Path(name, p.Workspace) })
 	p.System = append(p.System, s.nodePreload())
 	for _, entry := range append(egress.Env(ProxyPort), egress.NodeEnv(s.nodePreload())) {
 		name, value, _ := strings.Cut(entry, "=")

@@ -12,6 +12,7 @@ import (
 
 	"bulkhead/backends"
 	"bulkhead/internal/config"
+	"bulkhead/internal/credentials"
 	"bulkhead/internal/guard/judge"
 	"bulkhead/internal/mounts"
 	"bulkhead/policy"
@@ -32,6 +33,10 @@ type Setup struct {
 	dirs        config.Dirs
 	home        privateHome
 	gitIdentity string // the text of the private home's git config
+
+	credentials credentials.Entries
+	supplied    map[string]string // the files that Prepare writes, with their text
+	recheck     func() (agrees func() bool)
 }
 
 // Find returns the workspace's real path: the directory named, or else the current one unless that is too wide a grant.
@@ -77,6 +82,7 @@ func Resolve(p policy.Policy, dirs config.Dirs) Setup {
 	if p.Image != "" { // the image is the system
 		s.Policy.System = nil
 	}
+	s.fitSystem()
 	s.addGit()
 	s.addNetwork()
 	if p.Toolchains {
@@ -131,6 +137,9 @@ func (s Setup) Prepare() error {
 		if err := os.MkdirAll(dir, 0o700); err != nil {
 			return fmt.Errorf("%w; set HOME or the XDG directories to a place that you can write", err)
 		}
+	}
+	if err := s.writeSupplied(); err != nil {
+		return err
 	}
 	if err := s.writeNodePreload(); err != nil {
 		return err
