@@ -16,6 +16,12 @@ type Command struct {
 	Home string // the user's real home
 	// Blind keeps to the paths that the command can see, since a denial tells that the host has a file.
 	Blind bool
+	// Merged means that its errors go to stdout whatever its text says, as they do in a terminal.
+	Merged bool
+	// Reached lists the hosts that it has connected to, as HOST:PORT.
+	Reached []string
+	// ExitCode is nil while it runs.
+	ExitCode *int
 }
 
 var (
@@ -47,11 +53,4 @@ func (x *Explainer) dirOf(c Command, line string) string {
 		return ""
 	}
 	return dir
-}
-
-// MasksFailure reports whether a command sends errors to stdout and then goes on, as `make 2>&1 | tail` does, so that
-// neither the stream nor the exit status tells of them.
-func MasksFailure(command string) bool {
-	_, after, _ := strings.Cut(command, "2>&1")
-	return strings.ContainsAny(strings.TrimSpace(after), "|;\n") || strings.Contains(command, "|&")
 }

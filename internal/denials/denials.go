@@ -13,6 +13,7 @@ import (
 	"sync"
 
 	"bulkhead/backends"
+	"bulkhead/internal/credentials"
 	"bulkhead/internal/egress/hosts"
 	"bulkhead/internal/mounts"
 	"bulkhead/policy"
@@ -51,11 +52,19 @@ type Verdict struct {
 type Explainer struct {
 	policy policy.Policy
 	grants func() (mounts.Plan, error)
+	hosts  func() hosts.List
 }
 
 // New returns an Explainer. It does no work until it is asked something.
 func New(p policy.Policy) *Explainer {
-	return &Explainer{policy: p, grants: sync.OnceValues(func() (mounts.Plan, error) { return mounts.Grants(p) })}
+	return &Explainer{
+		policy: p,
+		grants: sync.OnceValues(func() (mounts.Plan, error) { return mounts.Grants(p) }),
+		hosts: sync.OnceValue(func() hosts.List {
+			list, _ := hosts.Parse(credentials.AllowedHosts(p.Net)) // checked when the engine started
+			return list
+		}),
+	}
 }
 
 // Err returns why the policy's paths cannot be granted, if they cannot.
@@ -85,6 +94,8 @@ func (x *Explainer) Path(path string, write bool) Verdict {
 	for _, rule := range slices.Backward(mounts.Rules(p)) {
 		switch {
 		case !rule.Covers(path) && !rule.Covers(resolved):
+		case rule.Hidden && policy.BeneathAny(resolved, p.RootOnly):
+			return Verdict{Rule: "it is hidden because an ordinary user could not read it", Fix: flagFor(resolved, write)}
 		case rule.Hidden:
 			return Verdict{Rule: "it is hidden by the rule " + rule.Pattern, Fix: "use a profile that does not hide it"}
 		case write && holder.Writable:
@@ -182,7 +193,7 @@ func (x *Explainer) Connect(host string, port int) Verdict {
 	if p.Unconfined || p.Net.Open {
 		return Verdict{Allowed: true, Rule: "the network is open"}
 	}
-	list, _ := hosts.Parse(p.Net.AllowHosts) // checked when the engine started
+	list := x.hosts()
 	if isLoopback(host) {
 		if slices.Contains(slices.Concat(p.Net.HostPorts, list.LoopbackPorts()), port) {
 			return Verdict{Allowed: true, Rule: fmt.Sprintf("port %d of the host's loopback is granted", port)}

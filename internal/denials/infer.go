@@ -1,9 +1,6 @@
 package denials
 
 import (
-	"fmt"
-	"net"
-	"os"
 	"path/filepath"
 	"regexp"
 	"slices"
@@ -23,26 +20,17 @@ var (
 	refusedWrite = append([]string{"read-only file system", "erofs"}, busy...)
 	refused      = []string{"permission denied", "operation not permitted", "eacces", "eperm"}
 	absent       = []string{"no such file or directory", "enoent", "directory nonexistent", "no such file"}
-	unreachable  = []string{"resolve", "resolving", "name resolution", "enotfound", "eai_again", "unreachable", "refused", "couldn't connect", "failed to connect", "dial tcp"}
-	writeWords   = []string{"create", "touch", "writ", "remove", "mkdir", "rename", "cannot move", "unlink", "changing ", "tee:", "lock"}
+	unreachable  = []string{
+		"resolve", "resolving", "name resolution", "enotfound", "eai_again", "unknownhost", "unknown host",
+		"unreachable", "refused", "couldn't connect", "failed to connect", "dial tcp",
+	}
+	writeWords = []string{"create", "touch", "writ", "remove", "mkdir", "rename", "cannot move", "unlink", "changing ", "tee:", "lock"}
 )
 
 // The patterns are compiled when first needed, which most commands never cause.
 var (
 	pathPattern = sync.OnceValue(func() *regexp.Regexp {
 		return regexp.MustCompile("['\"‘`]([^'\"’`]+)['\"’`]|(?:^|[\\s(=])([^\\s:'\"‘’`(),]+)")
-	})
-	hostPatterns = sync.OnceValue(func() []*regexp.Regexp {
-		const host, port = `(?P<host>[\w.-]+)`, `(?P<port>\d{1,5})`
-		var patterns []*regexp.Regexp
-		for _, pattern := range []string{
-			`connect to (?:host )?` + host + ` port ` + port, `host='` + host + `', port=` + port, `/dev/tcp/` + host + `/` + port,
-			`(?:ECONNREFUSED|ENETUNREACH|dial tcp) ` + host + `:` + port + `\b`, `server at "` + host + `".* port ` + port,
-			`(?:resolve host(?:name)?:?(?: address)?|ENOTFOUND|EAI_AGAIN|lookup|failure resolving) ['‘]?` + host,
-		} {
-			patterns = append(patterns, regexp.MustCompile(pattern))
-		}
-		return patterns
 	})
 )
 
@@ -54,6 +42,7 @@ func (x *Explainer) Infer(c Command, output string) (found []backends.Denial) {
 		return nil
 	}
 	examined := 0
+	direct := false // a program tried the network without the proxy
 	for line := range strings.Lines(text.Clean([]byte(output))) {
 		line = strings.TrimSpace(line)
 		lower := strings.ToLower(line)
@@ -65,9 +54,13 @@ func (x *Explainer) Infer(c Command, output string) (found []backends.Denial) {
 			found = Add(found, x.inferPath(c, line)...)
 		}
 		found = Add(found, x.inferHost(line)...)
+		direct = direct || (x.policy.Net.Proxied() && hasAny(lower, noRoute))
 		if examined++; examined == mostLines {
 			break
 		}
+	}
+	if !slices.ContainsFunc(found, func(d backends.Denial) bool { return d.Kind == "connect" }) && direct {
+		found = Add(found, x.ignoredProxy(c))
 	}
 	return found
 }
@@ -183,43 +176,4 @@ func redirectsTo(command, path string) bool {
 		first, _, _ := strings.Cut(target, " ")
 		return strings.HasPrefix(target, path) || (strings.ContainsAny(first, "$~") && strings.Contains(first, filepath.Base(path)))
 	})
-}
-
-func (x *Explainer) inferHost(line string) []backends.Denial {
-	for _, pattern := range hostPatterns() {
-		match := pattern.FindStringSubmatch(line)
-		if match == nil {
-			continue
-		}
-		host, target, port := match[1], match[1], 443
-		if len(match) > 2 {
-			port, _ = strconv.Atoi(match[2])
-			target = net.JoinHostPort(host, match[2])
-		}
-		v := x.Connect(host, port)
-		switch {
-		case x.policy.Net.Open || (isLoopback(host) && (v.Allowed || !hostListens(port))), !v.Allowed && v.Fix == "":
-			return nil
-		case v.Allowed:
-			v = Verdict{Rule: "the host is allowed, but only through the proxy, which this program did not use", Fix: "give the program the proxy in $HTTPS_PROXY"}
-		case len(match) == 2:
-			v.Fix = strings.TrimSuffix(v.Fix, ":443")
-		}
-		return likely("connect", target, v)
-	}
-	return nil
-}
-
-// hostListens tells a port that the sandbox was kept from apart from one that nobody serves. It connects to nothing.
-func hostListens(port int) bool {
-	for _, name := range []string{"/proc/net/tcp", "/proc/net/tcp6"} {
-		table, _ := os.ReadFile(name)
-		for row := range strings.Lines(string(table)) {
-			const listening = "0A"
-			if f := strings.Fields(row); len(f) > 3 && f[3] == listening && strings.HasSuffix(f[1], fmt.Sprintf(":%04X", port)) {
-				return true
-			}
-		}
-	}
-	return false
 }

@@ -144,12 +144,8 @@ func (e *Engine) inferDenials(c *command, stdout, stderr string, exitCode *int) 
 	if c.entry.HadInput() { // a cd may have been among it
 		ran.Dir = ""
 	}
-	found := c.sandbox.Explainer.Infer(ran, stderr)
-	// Without a sign of failure, an error on stdout is text that the command prints, such as a log.
-	failed := exitCode != nil && *exitCode != 0
-	inTerminal := exitCode == nil && c.Terminal != nil
-	if failed || inTerminal || denials.MasksFailure(ran.Text) {
-		found = denials.Add(found, c.sandbox.Explainer.Infer(ran, stdout)...)
-	}
-	return found
+	ran.ExitCode = exitCode
+	ran.Merged = c.Terminal != nil || (c.Attach != nil && c.Attach.Merged)
+	ran.Reached = c.job.Receipt().HostsReached
+	return c.sandbox.Explainer.InOutput(ran, stdout, stderr)
 }
