@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"bulkhead/internal/config"
+	"bulkhead/internal/credentials"
 	"bulkhead/policy"
 	"bulkhead/profiles"
 )
@@ -31,6 +32,9 @@ type Options struct {
 
 	// AllowHosts are hosts that commands may reach: HOST[:PORT], *.SUFFIX, or a preset such as "go".
 	AllowHosts []string
+	// Credentials are logins that commands can use and never hold: HOST[:PORT]=VARIABLE, or a ready-made entry such as
+	// "github". Each allows its host too.
+	Credentials []string
 	// HostPorts are ports on the host's loopback that commands may reach. Publish are the sandbox's ports to put there.
 	HostPorts, Publish []int
 
@@ -72,6 +76,9 @@ func (o Options) policy(dirs config.Dirs, settings config.File) (policy.Policy, 
 	p.Net.AllowHosts = append(p.Net.AllowHosts, o.AllowHosts...)
 	p.Net.HostPorts = append(p.Net.HostPorts, o.HostPorts...)
 	p.Net.Publish = append(p.Net.Publish, o.Publish...)
+	for _, text := range o.Credentials {
+		p.Net.Credentials = append(p.Net.Credentials, credentials.ParseFlag(text))
+	}
 	p.Rules.Block = append(p.Rules.Block, o.Block...)
 	if o.AllowCommands != nil {
 		p.Rules.Allow = append(append([]string{}, p.Rules.Allow...), o.AllowCommands...)

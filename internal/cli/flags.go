@@ -11,6 +11,7 @@ import (
 
 	"bulkhead"
 	"bulkhead/internal/config"
+	"bulkhead/internal/credentials"
 	"bulkhead/internal/engine"
 	"bulkhead/internal/tomlfile"
 	"bulkhead/policy"
@@ -42,6 +43,8 @@ func addPolicyFlags(cmd *cobra.Command, set *pflag.FlagSet) *policyFlags {
 	set.BoolVar(&f.Pull, "pull", false, "ask the registry what the image's tag means now")
 	set.StringVar(&f.Runtime, "runtime", "", "the container backend's runtime (runc, crun or runsc), or a pod's RuntimeClass, by `NAME`")
 	set.StringSliceVar(&f.AllowHosts, "allow-host", nil, "let commands reach `HOST[:PORT]`, *.SUFFIX, or a preset: go, npm, pypi, cargo, github")
+	set.StringArrayVar(&f.Credentials, "credential", nil,
+		"let commands use a login and not see it: `HOST[:PORT]=VARIABLE`, or one of "+strings.Join(credentials.ReadyMade(), ", "))
 	set.IntSliceVar(&f.HostPorts, "host-port", nil, "let commands reach this `PORT` on the host's loopback")
 	set.IntSliceVar(&f.Publish, "publish", nil, "put this `PORT` of the sandbox on the host's loopback")
 	set.StringArrayVar(&f.Block, "block", nil, "refuse commands that match `RULE`, such as 'git push --force' or 're:PATTERN'")

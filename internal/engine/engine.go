@@ -16,6 +16,7 @@ import (
 	"bulkhead/internal/audit"
 	"bulkhead/internal/authorize"
 	"bulkhead/internal/config"
+	"bulkhead/internal/credentials"
 	"bulkhead/internal/mounts"
 	"bulkhead/internal/record"
 	"bulkhead/internal/sandbox"
@@ -50,6 +51,8 @@ type Config struct {
 	Tenant bool
 	// Attester names this server in the receipts that it gives to other machines.
 	Attester string
+	// CredentialSources, by variable, fetch the values of credentials in place of what the policy names.
+	CredentialSources map[string]credentials.Source
 	// OneShot means that there will be one command. Its sandbox ends with it, nothing is prestarted, no history is kept,
 	// and output goes only to the request's writers.
 	OneShot bool
@@ -116,6 +119,7 @@ func assemble(c Config, unusable error) (e *Engine, err error) {
 	e.sandboxes = sandbox.NewManager(sandbox.Config{
 		Backends: c.Backends, Dirs: c.Dirs, CgroupParent: c.Settings.CgroupParent, Total: c.Policy.Limits.Total,
 		OneShot: c.OneShot, Review: e.Changes, Questions: e.Questions, Audit: appendRecord,
+		CredentialSources: c.CredentialSources,
 	})
 	e.profiles, err = newProfileSet(c.Policy, e.sandboxes, c.Dirs)
 	return e, err

@@ -16,6 +16,7 @@ import (
 	"bulkhead/internal/authorize"
 	"bulkhead/internal/changes"
 	"bulkhead/internal/config"
+	"bulkhead/internal/credentials"
 	"bulkhead/internal/jobs"
 	"bulkhead/policy"
 )
@@ -29,6 +30,9 @@ type Config struct {
 	Total        policy.Resources
 	// OneShot means that there will be one command, with which its sandbox ends.
 	OneShot bool
+
+	// CredentialSources, by variable, fetch the values of credentials in place of what the policy names.
+	CredentialSources map[string]credentials.Source
 
 	Review Review
 	// Questions is where a person is asked about a host, and Audit records each host that a sandbox asks for.

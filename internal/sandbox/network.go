@@ -12,6 +12,7 @@ import (
 	"bulkhead/backends"
 	"bulkhead/internal/audit"
 	"bulkhead/internal/authorize"
+	"bulkhead/internal/credentials"
 	"bulkhead/internal/denials"
 	"bulkhead/internal/egress"
 	"bulkhead/internal/egress/hosts"
@@ -34,7 +35,7 @@ func checkNet(p policy.Policy) (hosts.List, error) {
 			return nil, fmt.Errorf("port %d cannot both lead out to the host and be published from the sandbox; keep one", port)
 		}
 	}
-	return hosts.Parse(p.Net.AllowHosts)
+	return hosts.Parse(credentials.AllowedHosts(p.Net))
 }
 
 func networkMode(p policy.Policy) string {
@@ -71,7 +72,8 @@ func (s *Sandbox) serveProxy() error {
 	allowed := s.pool.hosts
 	config := egress.Config{
 		Allow: allowed, HostPorts: slices.Concat(s.Policy.Net.HostPorts, allowed.LoopbackPorts()),
-		OwnPort: egress.Claimed, Observe: s.observeHost,
+		OwnPort: egress.Claimed, Observe: s.observe,
+		Credentials: s.logins.store, Roots: s.logins.roots,
 	}
 	if s.Policy.Net.AskHosts {
 		config.Ask = s.askAboutHost
@@ -115,6 +117,24 @@ const (
 type hostSeen struct {
 	target  string
 	allowed bool
+}
+
+// observe passes on what the proxy has seen.
+func (s *Sandbox) observe(event egress.Event) {
+	target := net.JoinHostPort(event.Host, strconv.Itoa(event.Port))
+	deny := func(found ...backends.Denial) {
+		s.amendJobs(func(receipt *backends.Receipt) { receipt.Denials = denials.Add(receipt.Denials, found...) })
+	}
+	switch {
+	case event.Credential != "":
+		s.noteUse(backends.CredentialUse{Name: event.Credential, Host: target})
+	case event.Login:
+		deny(backends.Denial{Kind: "login", Target: target, Rule: event.Rule, Fix: event.Fix, Confidence: denials.Confirmed})
+	case event.Unauthorized:
+		deny(s.Explainer.Unauthorized(event.Host, event.Port)...)
+	default:
+		s.observeHost(event)
+	}
 }
 
 // observeHost tells every running job of a connection: the proxy cannot see which of them made it.

@@ -58,13 +58,23 @@ func (p *Pool) open(ctx context.Context, order order) (s *Sandbox, err error) {
 	return s, nil
 }
 
-func (p *Pool) openOnce(ctx context.Context, order order) (*Sandbox, error) {
+func (p *Pool) openOnce(ctx context.Context, order order) (_ *Sandbox, err error) {
 	m := p.manager
 	setup := workspace.Resolve(p.policy, m.config.Dirs)
 	if err := setup.Prepare(); err != nil {
 		return nil, err
 	}
 	p.Notices.Add(setup.Notices...)
+	rechecked := setup.Recheck()
+	logins, err := p.openLogins(ctx, &setup.Policy)
+	if err != nil {
+		return nil, err
+	}
+	defer func() {
+		if err != nil {
+			_ = logins.Close() // it cannot fail
+		}
+	}()
 	order.Policy = setup.Policy
 	candidates, files, err := m.backendsFor(setup.Policy)
 	if err != nil {
@@ -100,7 +110,9 @@ func (p *Pool) openOnce(ctx context.Context, order order) (*Sandbox, error) {
 	}
 	s := newSandbox(p, order, backend, opened, protections)
 	s.grants = grants
-	if err = s.checkLimits(); err == nil {
+	s.logins = logins
+	s.closeAtEnd(logins)
+	if err = cmp.Or(rechecked(), s.checkLimits()); err == nil {
 		err = s.bridge()
 	}
 	if err != nil {

@@ -5,9 +5,11 @@ import (
 	"errors"
 	"os"
 	"sync"
+	"sync/atomic"
 
 	"bulkhead/backends"
 	"bulkhead/backends/launch"
+	"bulkhead/internal/credentials"
 	"bulkhead/internal/egress/hosts"
 	"bulkhead/internal/jobs"
 	"bulkhead/internal/notice"
@@ -24,6 +26,9 @@ type Pool struct {
 	policy  policy.Policy // as stated; each sandbox fits it to the machine afresh
 	fitted  func() policy.Policy
 	hosts   hosts.List
+
+	credentials credentials.Entries
+	store       atomic.Pointer[credentials.Store] // nil until a sandbox has needed the values
 
 	mu      sync.Mutex
 	warm    *Sandbox
@@ -52,6 +57,9 @@ func (m *Manager) NewPool(p policy.Policy) (*Pool, error) {
 	}
 	pool := &Pool{manager: m, policy: p}
 	pool.fitted = sync.OnceValue(func() policy.Policy { return workspace.Resolve(p, m.config.Dirs).Policy })
+	if pool.credentials, err = checkCredentials(p); err != nil {
+		return nil, err
+	}
 	if pool.hosts, err = checkNet(p); err != nil {
 		return nil, err
 	}

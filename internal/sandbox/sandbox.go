@@ -35,6 +35,7 @@ type Sandbox struct {
 	missing   map[policy.Guarantee]string
 	guard     *guard.Guard
 	grants    grantedDirs
+	logins    logins
 	limiter   *limiter // nil without limits
 	copied    *copied  // nil unless the sandbox is on another machine
 	singleUse bool
@@ -46,6 +47,7 @@ type Sandbox struct {
 	jobs      map[*jobs.Job]authorize.Ask // each with its way to reach a person, if it has one
 	published []io.Closer
 	hostsSeen map[hostSeen]bool
+	usesSeen  []backends.CredentialUse
 	retired   bool // it ends with its last job
 	ended     bool
 	ending    Ending
