@@ -83,6 +83,22 @@ func TestACoverCanBeAddedAndEndsWithItsPath(t *testing.T) {
 	})
 }
 
+func TestAFileCanBeReplacedAndHiddenInARunningSandbox(t *testing.T) {
+	eachABI(t, func(t *testing.T, abi int) {
+		s := openSandbox(t, abi)
+		config, private := write(s.workspace+"/.git/config", secret), write(s.report.Env["TMPDIR"]+"/config", "copy\n")
+		check(s.client.Cover(mounts.Plan{{Kind: mounts.Link, Source: private, Target: config}, {Kind: mounts.Hide, Source: config, Target: config}}))
+		const script = "echo more >>.git/config; ln -s .git/config alias; cat alias; readlink .git/config"
+		expect(t, s.run("/bin/sh", "-c", script), "copy\nmore\n"+private+"\n")
+		expect(t, read(config), secret)
+		s.allDenied("ln -P .git/config second-name", "rm .git/config")
+
+		if s.client.Cover(mounts.Plan{{Kind: mounts.Bind, Source: s.outside, Target: s.workspace + "/.git", Dir: true}}) == nil {
+			t.Error("a directory was said to be mounted")
+		}
+	})
+}
+
 func TestTheHostsTemporaryFilesStayOutOfReach(t *testing.T) {
 	eachABI(t, func(t *testing.T, abi int) {
 		for _, parent := range []string{"/tmp", "/dev/shm"} {

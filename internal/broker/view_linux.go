@@ -28,6 +28,8 @@ type view struct {
 	// directory has been entered, or a link leads into one.
 	privateUsed   atomic.Bool
 	privateLinked atomic.Bool
+	// screening means that Landlock would let a command read a hidden file.
+	screening atomic.Bool
 
 	mu sync.RWMutex
 	// covers are listed by their paths in lower case, since the file system may ignore case.
@@ -45,6 +47,7 @@ func newView(config Config, plan mounts.Plan) *view {
 		covers:   map[string][]mounts.Mount{},
 		links:    map[string]string{},
 	}
+	v.screening.Store(len(config.Screened) > 0)
 	for _, tree := range binds(plan) {
 		v.readable = append(v.readable, tree.Source)
 		if tree.Writable {
@@ -66,28 +69,49 @@ func newView(config Config, plan mounts.Plan) *view {
 // cover adds protections to a running sandbox. It fails for one that Landlock has already given away.
 func (v *view) cover(covers mounts.Plan) error {
 	for _, m := range covers {
-		if !v.canCover(m) {
-			return fmt.Errorf("%s lies in a tree that commands reach without the broker", m.Source)
+		if err := v.checkCover(m); err != nil {
+			return err
 		}
 	}
 	v.mu.Lock()
 	defer v.mu.Unlock()
 	for _, m := range covers {
+		if replacesFile(m) {
+			v.links[m.Target] = m.Source
+			m = mounts.Mount{Kind: mounts.Protect, Source: m.Target}
+		}
+		if m.Kind == mounts.Hide && !v.inCarved(m.Source) {
+			v.screening.Store(true)
+		}
 		v.add(m)
 	}
 	return nil
 }
 
-func (v *view) canCover(m mounts.Mount) bool {
-	if m.Kind == mounts.Pin {
-		return true // add works out its own
+// replacesFile reports whether a cover shows another file in the place of the host's. The broker does so with a link.
+func replacesFile(m mounts.Mount) bool {
+	return m.Kind == mounts.Link || (m.Kind == mounts.Bind && !m.Dir && !m.Writable)
+}
+
+func (v *view) checkCover(m mounts.Mount) error {
+	path := m.Source
+	switch {
+	case m.Kind == mounts.Pin:
+		return nil // add works out its own
+	case replacesFile(m):
+		path = m.Target
+	case m.Kind != mounts.Protect && m.Kind != mounts.Hide:
+		return fmt.Errorf("only a mount can show %s at %s", m.Source, m.Target)
 	}
-	if policy.BeneathAny(m.Source, v.writable) && !policy.BeneathAny(m.Source, v.config.Guarded) {
-		return false
+	if policy.BeneathAny(path, v.writable) && !policy.BeneathAny(path, v.config.Guarded) {
+		return fmt.Errorf("%s lies in a tree that commands reach without the broker", path)
 	}
-	// A new entry of a carved directory has no Landlock rule, so it is hidden already.
-	return m.Kind != mounts.Hide || v.screensReads() ||
-		slices.ContainsFunc(v.carved, func(hidden string) bool { return policy.Beneath(hidden, filepath.Dir(m.Source)) })
+	return nil
+}
+
+// inCarved reports whether path is an entry of a carved directory. A new one has no Landlock rule, so it is hidden already.
+func (v *view) inCarved(path string) bool {
+	return slices.ContainsFunc(v.carved, func(hidden string) bool { return policy.Beneath(hidden, filepath.Dir(path)) })
 }
 
 // add records a cover, and pins the directories above it. Otherwise a command could rename one, and take the
@@ -104,8 +128,7 @@ func (v *view) add(m mounts.Mount) {
 	}
 }
 
-// screensReads reports whether Landlock would let a command read a hidden file.
-func (v *view) screensReads() bool { return len(v.config.Screened) > 0 }
+func (v *view) screensReads() bool { return v.screening.Load() }
 
 // access is what commands may do with a path.
 type access int

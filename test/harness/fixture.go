@@ -10,6 +10,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"slices"
 	"strings"
 	"sync"
 	"syscall"
@@ -82,6 +83,8 @@ type Fixture struct {
 	Root, Home, Workspace, Outside string
 	// Env is the whole environment that Bulkhead gets. A later entry overrides an earlier one.
 	Env []string
+	// Launcher, if set, is a command that Bulkhead is started through.
+	Launcher []string
 
 	user *syscall.Credential
 }
@@ -108,6 +111,9 @@ func New(t testing.TB) *Fixture {
 		f.Env = append(f.Env, "GORACE="+options)
 	}
 	f.Must(errors.Join(os.Chmod(root, 0o755), os.Mkdir(f.Home, 0o755), os.Mkdir(f.Workspace, 0o755), os.Mkdir(f.Outside, 0o755)))
+	if features := os.Getenv("BULKHEAD_TEST_WITHHOLD"); features != "" {
+		f.Withhold(features)
+	}
 	return f
 }
 
@@ -198,7 +204,10 @@ func (f *Fixture) Program(name string, args ...string) *exec.Cmd {
 }
 
 // Command returns a command that runs Bulkhead.
-func (f *Fixture) Command(args ...string) *exec.Cmd { return f.Program(Binary(f.T), args...) }
+func (f *Fixture) Command(args ...string) *exec.Cmd {
+	argv := slices.Concat(f.Launcher, []string{Binary(f.T)}, args)
+	return f.Program(argv[0], argv[1:]...)
+}
 
 // Result is how a program ended.
 type Result struct {

@@ -22,6 +22,8 @@ import (
 	"golang.org/x/sys/unix"
 
 	"bulkhead/test/harness"
+
+	"bulkhead/test/harness"
 )
 
 // secret stands for anything that a command must not learn.
@@ -150,7 +152,7 @@ func (o op) do() error {
 		fmt.Println(addresses)
 		return err
 	case "under":
-		return under(a, o[2:])
+		return harness.ExecWithout(a, o[2:])
 	}
 	panic("no such verb: " + o[0])
 }

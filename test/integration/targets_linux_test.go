@@ -24,7 +24,7 @@ type target struct {
 	prepare func(t *testing.T, f *harness.Fixture) []string
 	// needs are the features without which Bulkhead must refuse. "a|b" is met by either.
 	needs []string
-	// refuse are the features that a test filter withholds from Bulkhead: keys of refusals.
+	// refuse are the features that a test filter withholds from Bulkhead, as harness.ExecWithout names them.
 	refuse []string
 	// mayMiss are the guarantees, limits aside, that the receipt need not have.
 	mayMiss []policy.Guarantee

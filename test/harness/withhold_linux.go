@@ -1,9 +1,12 @@
-package integration
+package harness
 
 import (
+	"fmt"
 	"os"
+	"path/filepath"
 	"runtime"
 	"strings"
+	"syscall"
 	"unsafe"
 
 	"golang.org/x/sys/unix"
@@ -39,8 +42,32 @@ var refusals = map[string][]refusal{
 	"landlock": {{call: unix.SYS_LANDLOCK_CREATE_RULESET, errno: unix.ENOSYS}},
 }
 
-// under becomes argv, on a host that refuses a comma list of features.
-func under(features string, argv []string) error {
+// withholder is the name under which a test binary runs a program for Withhold.
+const withholder = "withhold"
+
+func init() {
+	if filepath.Base(os.Args[0]) == withholder {
+		fmt.Fprintln(os.Stderr, withholder+":", ExecWithout(os.Args[1], os.Args[2:]))
+		os.Exit(1)
+	}
+}
+
+// Withhold makes Command run Bulkhead as on a host that refuses a comma list of features: userns, broker, mount, proc
+// or landlock.
+func (f *Fixture) Withhold(features string) {
+	self, err := os.ReadFile("/proc/self/exe") // its own path is closed to other users
+	f.Must(err)
+	path := filepath.Join(f.Root, withholder)
+	// A process that is forked meanwhile would hold the file open for writing, and then it cannot be run.
+	syscall.ForkLock.RLock()
+	err = os.WriteFile(path, self, 0o755)
+	syscall.ForkLock.RUnlock()
+	f.Must(err)
+	f.Launcher = []string{path, features}
+}
+
+// ExecWithout becomes argv, on a host that refuses a comma list of features.
+func ExecWithout(features string, argv []string) error {
 	const load, and, equal, give = unix.BPF_LD | unix.BPF_W | unix.BPF_ABS, unix.BPF_ALU | unix.BPF_AND, unix.BPF_JMP | unix.BPF_JEQ, unix.BPF_RET
 	const callAt, argsAt = 0, 16
 	var filter []unix.SockFilter
