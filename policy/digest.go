@@ -4,7 +4,9 @@ import (
 	"crypto/sha256"
 	"encoding/hex"
 	"encoding/json"
+	"maps"
 	"reflect"
+	"slices"
 )
 
 // Digest identifies the policy. It is "sha256:" and the SHA-256, in hex, of version 1 of this encoding:
@@ -59,6 +61,21 @@ func (p Policy) encoding() object {
 		{"Prefer", p.Prefer},
 		optional("RootOnly", p.RootOnly),
 		optional("StandIns", p.StandIns),
+		optional("Home", p.Home.encoding()),
+	}
+}
+
+// encoding is nil for no home. Of Env it has the names, as for the policy's own.
+func (h Home) encoding() object {
+	if reflect.ValueOf(h).IsZero() {
+		return nil
+	}
+	return object{
+		{"Dir", h.Dir},
+		{"At", h.At},
+		{"Sealed", h.Sealed},
+		{"Shared", h.Shared},
+		{"Env", slices.Sorted(maps.Keys(h.Env))},
 	}
 }
 

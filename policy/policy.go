@@ -45,8 +45,10 @@ type Policy struct {
 
 	// RootOnly are the paths in Hidden that are there only because root alone may read them. Granting one shows it.
 	RootOnly []string
-	// StandIns maps a readable file to another that commands see in its place, where the sandbox has mounts.
+	// StandIns maps a readable or a hidden file to another that commands see in its place.
 	StandIns map[string]string
+	// Home is set when the policy is fitted to a machine, if Toolchains is.
+	Home Home
 
 	// Toolchains adds the user's compilers, their downloaded packages, git's directories and a lasting private home.
 	Toolchains bool
@@ -161,6 +163,7 @@ func (p Policy) Clone() Policy {
 	env := make(map[string]string, len(p.Env))
 	maps.Copy(env, p.Env)
 	p.Env = env
+	p.Home = p.Home.clone()
 	return p
 }
 

@@ -94,7 +94,9 @@ func (b Backend) Open(ctx context.Context, spec backends.Spec) (backends.Sandbox
 	for g, mechanism := range report.Enforced {
 		report.Enforced[g] = rt.Name + ": " + mechanism
 	}
-	report.Env, report.Image = env, img.Digest
+	if img.Root != "" {
+		report.Env, report.Image = env, img.Digest
+	}
 	sandbox.Verdict = report
 	return sandbox, nil
 }

@@ -8,6 +8,7 @@ import (
 	"bulkhead/backends"
 	"bulkhead/backends/launch"
 	"bulkhead/internal/broker"
+	"bulkhead/internal/mounts"
 	"bulkhead/internal/sandboxinit/wire"
 )
 
@@ -15,6 +16,7 @@ import (
 // namespaces.
 func openWithoutNamespaces(ctx context.Context, spec backends.Spec, config wire.Config, abi int, gap backends.Gap) (backends.Sandbox, error) {
 	config = unmounted(config, abi)
+	mounts.LinkGrants(spec.Policy)
 	sandbox, err := openBrokered(ctx, spec, config)
 	unavailable, noBroker := errors.AsType[*backends.Unavailable](err)
 	if !noBroker {
@@ -35,6 +37,7 @@ func openWithoutNamespaces(ctx context.Context, spec backends.Spec, config wire.
 }
 
 func unmounted(config wire.Config, abi int) wire.Config {
+	config.Plan = config.Plan.Unmounted()
 	config.HostProc = true
 	config.Landlock = abi
 	return config

@@ -23,6 +23,8 @@ func judge(p policy.Policy, c wire.Config, e wire.Evidence, host map[string]stri
 	r := backends.Report{Enforced: map[policy.Guarantee]string{}, Missing: map[policy.Guarantee]backends.Gap{}, Stdin: c.Stdin}
 	if !c.Mounted {
 		r.Env = map[string]string{"TMPDIR": e.Temp}
+	} else if p.Home.At != "" {
+		r.Env = map[string]string{"HOME": p.Home.At}
 	}
 	// A guarantee holds by the mechanisms that are not empty, and has the gap if all are.
 	decide := func(g policy.Guarantee, gap backends.Gap, mechanisms ...string) {

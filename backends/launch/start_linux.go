@@ -177,7 +177,7 @@ func ConfigFor(spec backends.Spec) (wire.Config, error) {
 		return wire.Config{}, &backends.Unavailable{Gap: backends.Gap{
 			Reason: fmt.Sprintf("profile %q runs commands on the host", p.Profile), Fix: "leave out --backend, or use --profile workspace"}}
 	}
-	plan, err := mounts.Build(p)
+	plan, err := mounts.Prepare(p)
 	if err == nil && p.Access == policy.Review {
 		plan, err = plan.Overlaid(p, spec.Upper, spec.Work)
 	}

@@ -33,6 +33,7 @@ const (
 // Mount is one step of a plan.
 type Mount struct {
 	Kind        Kind
+	Role        Role   `json:",omitempty"`
 	Source      string `json:",omitempty"`
 	Target      string
 	Writable    bool        `json:",omitempty"`
@@ -52,25 +53,35 @@ func Devices() []string {
 	return []string{"/dev/null", "/dev/zero", "/dev/full", "/dev/random", "/dev/urandom", "/dev/tty"}
 }
 
-// Build makes the plan for a policy with absolute paths.
+// Build makes the plan for a policy with absolute paths. It changes nothing on disk; a backend calls Prepare.
 func Build(p policy.Policy) (Plan, error) {
 	grants, err := Grants(p)
 	if err != nil {
 		return nil, err
 	}
-	plan := append(Plan{
+	return grants.build(p)
+}
+
+// build adds the private mounts and the protections to a plan of grants.
+func (plan Plan) build(p policy.Policy) (Plan, error) {
+	grants := plan
+	// Links in the private home are made on disk, by Prepare.
+	onDisk := grants.inHome(grants.homeTarget(p.Home))
+	plan = slices.DeleteFunc(slices.Clone(grants), func(m Mount) bool { return m.Kind == Link && slices.Contains(onDisk, m) })
+	plan = slices.Concat(Plan{
 		{Kind: Proc, Target: "/proc"},
 		{Kind: Dev, Target: "/dev"},
 		{Kind: Tmpfs, Target: "/dev/shm", Writable: true, Size: p.Limits.TmpSize},
 		{Kind: Tmpfs, Target: "/tmp", Writable: true, Size: p.Limits.TmpSize},
-	}, grants...)
+	}, plan, grants.seal(p.Home.Sealed))
 	// The private /tmp gives way only to a grant of /tmp itself, which the stable sort leaves after it.
 	plan.sort()
-	covers := grants.standIns(p)
+	var covers Plan
 	for _, match := range Scan(p) {
 		covers = append(covers, grants.Cover(match)...)
 	}
-	plan = plan.with(covers)
+	plan = plan.with(append(covers, grants.homePins(covers, p.Home.Sealed)...))
+	plan = append(plan, plan.standIns(p)...)
 	for _, m := range plan {
 		if !utf8.ValidString(m.Source + m.Target) {
 			return nil, remedy.Errorf("rename it", "cannot mount %q: its name is not UTF-8", m.Target)
@@ -113,6 +124,10 @@ func Grants(p policy.Policy) (Plan, error) {
 		}
 	}
 	var plan Plan
+	var home string
+	if p.Home.At != "" {
+		home = RealPath(p.Home.At)
+	}
 	for i, m := range asked {
 		r := routes[i]
 		if link := r.escape(plantable); link != "" && i < stated {
@@ -121,13 +136,15 @@ func Grants(p policy.Policy) (Plan, error) {
 			continue
 		}
 		m.Source, m.Target, m.Dir, m.ID = r.end, cmp.Or(m.Target, r.end), r.dir, r.id
-		plan = append(append(plan, m), r.links...)
+		plan = append(append(plan, m), r.linksInto(home)...)
 	}
-	return plan.reduce(), nil
+	plan, err := plan.withHome(p.Home, plantable)
+	return plan.reduce(home), err
 }
 
-// reduce drops what an enclosing bind already gives.
-func (plan Plan) reduce() Plan {
+// reduce drops what an enclosing bind already gives. home is the path of the private home, if that has been moved.
+func (plan Plan) reduce(home string) Plan {
+	private := []string{"/tmp", "/dev", "/dev/shm", home}
 	slices.SortStableFunc(plan, func(a, b Mount) int {
 		if a.Writable == b.Writable {
 			return 0
@@ -140,7 +157,8 @@ func (plan Plan) reduce() Plan {
 	var kept Plan
 	for _, m := range plan {
 		if !slices.ContainsFunc(kept, func(outer Mount) bool {
-			return policy.Beneath(m.Target, outer.Target) && (outer.Writable || !m.Writable) && !m.moved() && !m.overPrivate(outer)
+			gives := policy.Beneath(m.Target, outer.Target) && (outer.Writable || !m.Writable) && outer.Role != PrivateHome
+			return gives && !m.moved() && !m.overPrivate(outer, private)
 		}) {
 			kept = append(kept, m)
 		}
@@ -151,8 +169,8 @@ func (plan Plan) reduce() Plan {
 func (m Mount) moved() bool { return m.Kind == Bind && m.Source != m.Target }
 
 // overPrivate reports whether a private mount stands between m and outer, so that outer does not give m after all.
-func (m Mount) overPrivate(outer Mount) bool {
-	return slices.ContainsFunc([]string{"/tmp", "/dev", "/dev/shm"}, func(private string) bool {
+func (m Mount) overPrivate(outer Mount, privates []string) bool {
+	return slices.ContainsFunc(privates, func(private string) bool {
 		return policy.Beneath(m.Target, private) && !policy.Beneath(outer.Target, private)
 	})
 }
@@ -175,7 +193,8 @@ func (plan Plan) with(covers Plan) Plan {
 		out = append(out, m)
 		before := len(out)
 		for _, pin := range covers {
-			if pin.Kind == Pin && m.Kind == Bind && m.Writable && policy.Beneath(pin.Target, m.Target) && !seen[pin] {
+			held := policy.Beneath(pin.Target, m.Target) && pin.Source == m.sourceOf(pin.Target)
+			if pin.Kind == Pin && m.Kind == Bind && m.Writable && held && !seen[pin] {
 				seen[pin] = true
 				out = append(out, pin)
 			}
@@ -202,8 +221,17 @@ func (plan Plan) with(covers Plan) Plan {
 
 // Holder returns the innermost bind that shows the host's path, which must be free of links.
 func (plan Plan) Holder(path string) (holder Mount, ok bool) {
+	home, _ := plan.home()
 	for _, m := range plan {
-		if m.Kind == Bind && policy.Beneath(path, m.Source) && len(m.Source) >= len(holder.Source) {
+		if m.Kind != Bind || !policy.Beneath(path, m.Source) {
+			continue
+		}
+		if m.Role == "" && policy.Beneath(m.targetOf(path), home.Target) && !policy.Beneath(m.Target, home.Target) {
+			continue // the private home covers this part of the bind
+		}
+		// A shared directory counts only where no grant shows the path itself.
+		inner := len(m.Source) >= len(holder.Source)
+		if !ok || (holder.Role == Shared && m.Role != Shared) || (inner && (m.Role == Shared) == (holder.Role == Shared)) {
 			holder, ok = m, true
 		}
 	}

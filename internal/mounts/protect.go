@@ -189,13 +189,17 @@ func (plan Plan) Cover(match Match) Plan {
 	if !ok || (!match.Hidden && !holder.Writable) {
 		return nil
 	}
-	inside := func(path string) string { return filepath.Join(holder.Target, strings.TrimPrefix(path, holder.Source)) }
-	covers := Plan{{Kind: Protect, Source: match.Real, Target: inside(match.Real), Dir: match.Dir, ID: match.ID}}
+	covers := Plan{{Kind: Protect, Source: match.Real, Target: holder.targetOf(match.Real), Dir: match.Dir, ID: match.ID}}
 	if match.Hidden {
 		covers[0].Kind = Hide
+		for _, m := range plan {
+			if m.Role == Shared && m != holder && policy.Beneath(match.Real, m.Source) {
+				covers = append(covers, Mount{Kind: Hide, Source: match.Real, Target: m.targetOf(match.Real), Dir: match.Dir, ID: match.ID})
+			}
+		}
 	}
 	for dir := filepath.Dir(match.Real); holder.Writable && len(dir) > len(holder.Source); dir = filepath.Dir(dir) {
-		covers = append(covers, Mount{Kind: Pin, Source: dir, Target: inside(dir), Writable: true, Dir: true})
+		covers = append(covers, Mount{Kind: Pin, Source: dir, Target: holder.targetOf(dir), Writable: true, Dir: true})
 	}
 	return covers
 }

@@ -24,6 +24,18 @@ func OpenExact(path string) (int, error) {
 	return fd, nil
 }
 
+// hasNoLinks reports whether an absolute path is free of links as far as it exists. It costs one open.
+func hasNoLinks(path string) bool {
+	if !filepath.IsAbs(path) {
+		return false
+	}
+	fd, err := OpenExact(path)
+	if err == nil {
+		_ = unix.Close(fd)
+	}
+	return err == nil || errors.Is(err, unix.ENOENT)
+}
+
 // follow resolves an absolute path. Most paths hold no link and cost one open.
 func follow(path string) (route, error) {
 	var r route
@@ -43,7 +55,7 @@ func follow(path string) (route, error) {
 		if link.Target == "" {
 			return route{}, err
 		}
-		r.links = append(r.links, link)
+		r.links, r.rests = append(r.links, link), append(r.rests, rest)
 		// Not cleaned: a ".." must apply after the links before it are resolved.
 		if path = link.Source + rest; !filepath.IsAbs(path) {
 			path = filepath.Dir(link.Target) + "/" + path

@@ -21,3 +21,5 @@ func follow(path string) (route, error) {
 }
 
 func outOfReach(string) bool { return false }
+
+func hasNoLinks(string) bool { return false }

@@ -7,18 +7,32 @@ import (
 	"bulkhead/policy"
 )
 
-// standIns returns the mounts that show other files in place of granted ones. A path that is writable keeps its own file,
-// so that no write is lost.
-func (plan Plan) standIns(p policy.Policy) (covers Plan) {
+// standIns returns the last steps of a plan, which show other files in place of hidden or read-only ones. A path that is
+// writable keeps its own file, so that no write is lost.
+func (plan Plan) standIns(p policy.Policy) (steps Plan) {
 	for _, path := range slices.Sorted(maps.Keys(p.StandIns)) {
-		holder, granted := plan.Holder(path)
-		if !granted || holder.Writable || holder.moved() {
+		// A link could have been planted, to show a file that was never granted.
+		source, err := follow(p.StandIns[path])
+		if err != nil || len(source.links) > 0 || source.dir {
 			continue
 		}
-		// A link could have been planted, to show a file that was never granted.
-		if source, err := follow(p.StandIns[path]); err == nil && len(source.links) == 0 && !source.dir {
-			covers = append(covers, Mount{Kind: Protect, Source: source.end, Target: path, ID: source.id})
+		for _, target := range plan.unwritableAt(path) {
+			steps = append(steps, Mount{Kind: Bind, Role: StandIn, Source: source.end, Target: target, ID: source.id})
 		}
 	}
-	return covers
+	return steps
+}
+
+// unwritableAt returns the places in the sandbox where a file of the host's is hidden, or else shown read-only.
+func (plan Plan) unwritableAt(path string) (targets []string) {
+	for _, m := range plan {
+		if m.Kind == Hide && !m.Dir && m.Source == path {
+			targets = append(targets, m.Target)
+		}
+	}
+	holder, granted := plan.Holder(path)
+	if len(targets) == 0 && granted && !holder.Writable && !holder.moved() {
+		return []string{path}
+	}
+	return targets
 }

@@ -29,6 +29,9 @@ func quiet() map[string]string {
 
 // NewEnvironment layers, from the bottom: what is passed through, what the sandbox needs, and what the policy states.
 func NewEnvironment(p policy.Policy, needed map[string]string) Environment {
+	if p.Home.At != "" && needed["HOME"] == p.Home.At {
+		p = p.WithHomeMounted()
+	}
 	passed := map[string]string{"PATH": "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"}
 	if !p.Unconfined {
 		passed["HOME"] = "/tmp"

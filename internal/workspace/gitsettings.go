@@ -106,7 +106,6 @@ func (s *Setup) addGitSettings() {
 	g.dir = filepath.Join(mounts.RealPath(s.dirs.Cache), "git", Key(p.Workspace)+"-"+string(p.Access))
 	g.copies = map[string]string{}
 	p.Write = append(p.Write, g.dir)
-	delete(s.home.files, privateGitConfig)
 
 	var global []git.Setting
 	for _, configs := range g.user.global {

@@ -1,9 +1,9 @@
 package workspace
 
 import (
-	"encoding/base64"
-	"encoding/hex"
+	"encoding/json"
 	"io/fs"
+	"maps"
 	"os"
 	"path/filepath"
 	"slices"
@@ -11,22 +11,124 @@ import (
 	"syscall"
 
 	"bulkhead/internal/atomicfile"
+	"bulkhead/internal/mounts"
+	"bulkhead/policy"
 )
-
-const npmContent = ".npm/_cacache/content-v2"
 
 // privateHome is the home directory that commands get. It lasts per workspace, so that build caches stay warm.
 // Each map goes from a path inside it.
 type privateHome struct {
-	dir       string
-	workspace string
-	online    bool              // commands may download
-	files     map[string]string // to their contents
-	links     map[string]string // to a path on the host, as do the next two
-	packages  map[string]string
-	settings  map[string]string
-	npmCache  string
+	host     *host // see Setup.host
+	dir      string
+	online   bool              // commands may download
+	links    map[string]string // to a path on the host
+	settings map[string]settingsFile
+	mirrors  []mirror
+
+	// What hideLogins looks at: real paths on the host.
+	prefixes []string
+	logins   []string
+	screened []screenedFile
+
+	withheld []Withheld // other than from settings, which are read only when they have changed
 }
+
+// addHome gives commands a private home, at the path of the user's own if that can be.
+func (s *Setup) addHome() {
+	p := &s.Policy
+	// Each kind of access has a home of its own, or a command that cannot write the workspace could leave a .gitconfig
+	// for one that can.
+	s.home = privateHome{
+		host:     s.host(),
+		dir:      filepath.Join(mounts.RealPath(s.dirs.Cache), "homes", Key(p.Workspace)+"-"+string(p.Access)),
+		online:   p.Net.Open || p.Net.Proxied(),
+		links:    map[string]string{},
+		settings: map[string]settingsFile{},
+	}
+	p.Home = policy.Home{Dir: s.home.dir, Env: map[string]string{}}
+	if h := s.host(); p.Image == "" && h.homeCanBeCovered() { // an image may have files of its own at that path
+		p.Home.At = s.dirs.Home
+		p.Home.Sealed = sealable(filepath.Dir(p.Workspace), h.home)
+	}
+	p.Write = append(p.Write, s.home.dir)
+	s.setHomeVariable("HOME", func(home string) string { return home })
+}
+
+// homeCanBeCovered reports whether a mount at the home's path would hide only what commands are not meant to see. It would
+// hide more if the operator has granted the home, or for an account whose home is a place such as / or /usr/sbin.
+func (h *host) homeCanBeCovered() bool {
+	_, exists := h.listings[h.home]
+	isSystem := slices.Contains(h.system, h.home) || slices.Contains([]string{"/", "/tmp", "/var", "/run"}, h.home) ||
+		filepath.Dir(h.home) == "/usr" || policy.BeneathAny(h.home, []string{"/dev", "/proc", "/sys"})
+	return exists && !isSystem && !policy.BeneathAny(h.home, h.stated)
+}
+
+// sealable returns dir if it is a folder of the user's projects, and "" if tools may have to write there.
+func sealable(dir, home string) string {
+	name, err := filepath.Rel(home, dir)
+	if err != nil || strings.HasPrefix(name, ".") || name == "go" {
+		return ""
+	}
+	return dir
+}
+
+// mirrored reports whether commands reach a path of the host through a mirror, as they do if the mirror is at that very path.
+func (s *Setup) mirrored(path string) bool {
+	at, path := s.Policy.Home.At, s.spelled(filepath.Clean(path))
+	return at != "" && slices.ContainsFunc(s.home.mirrors, func(m mirror) bool { return policy.Beneath(path, filepath.Join(at, m.name)) })
+}
+
+// holdsStated reports whether the operator has granted something inside a directory. Its mount point would take the
+// place of a mirror's links.
+func (h *host) holdsStated(dir string) bool {
+	return slices.ContainsFunc(h.stated, func(path string) bool { return policy.Beneath(path, dir) })
+}
+
+// keepWhatTheHomeHolds mirrors a toolchain that would otherwise be mounted over files that commands have stored.
+func (s *Setup) keepWhatTheHomeHolds() {
+	h, p := s.host(), &s.Policy
+	if p.Home.At == "" {
+		return
+	}
+	for _, dir := range slices.Clone(h.granted) {
+		name, err := filepath.Rel(h.home, dir)
+		isInner := policy.BeneathAny(filepath.Dir(dir), h.granted) || policy.BeneathAny(dir, h.stated) || h.holdsStated(dir)
+		if err != nil || !filepath.IsLocal(name) || isInner || !holdsFiles(filepath.Join(s.home.dir, name), 0) || s.share(dir) == "" {
+			continue
+		}
+		s.home.mirrors = append(s.home.mirrors, mirror{name: name, source: dir, spelled: s.spelled(dir), follow: true})
+		p.System = slices.DeleteFunc(p.System, func(path string) bool {
+			return policy.Beneath(path, dir) || policy.Beneath(path, s.spelled(dir))
+		})
+	}
+}
+
+// holdsFiles reports whether a directory has files of its own. Links and mount points are ours.
+func holdsFiles(dir string, depth int) bool {
+	const deepest = 8
+	entries, _ := os.ReadDir(dir)
+	return slices.ContainsFunc(entries, func(entry fs.DirEntry) bool {
+		if entry.IsDir() {
+			return depth == deepest || holdsFiles(filepath.Join(dir, entry.Name()), depth+1)
+		}
+		if !entry.Type().IsRegular() {
+			return false
+		}
+		info, err := entry.Info()
+		return err == nil && !mounts.IsPoint(info.Mode())
+	})
+}
+
+// stampsFile is where a private home notes what it was furnished from, so that a start with nothing to do reads no more.
+const stampsFile = ".bulkhead/stamps.json"
+
+type stamps struct {
+	Version int               `json:"version"`
+	Mirrors map[string]string `json:"mirrors"`
+	Copies  map[string]copied `json:"copies"`
+}
+
+const stampsVersion = 1
 
 // furnish brings the home up to date. Commands own it, so every step goes through os.Root, and a step that they have
 // made impossible is passed over: that costs them a convenience and nothing more.
@@ -39,43 +141,53 @@ func (h privateHome) furnish() error {
 		return err
 	}
 	defer root.Close()
-	for name, text := range h.files {
-		put(root, name, text)
+	var before stamps
+	if json.Unmarshal([]byte(read(root, stampsFile, 1<<20)), &before) != nil || before.Version != stampsVersion {
+		before = stamps{}
 	}
-	for name, source := range h.settings {
-		theirs, err := os.Stat(source)
-		if err != nil {
-			continue
-		}
-		if ours, err := root.Lstat(name); err != nil || theirs.ModTime().After(ours.ModTime()) {
-			if text := readSmall(source); !looksSecret(text) {
-				put(root, name, text)
-			}
-		}
-	}
+	now := stamps{Version: stampsVersion, Mirrors: map[string]string{}}
 	for name, source := range h.links {
-		link(root, name, source)
+		if info, err := root.Lstat(name); err == nil && info.IsDir() {
+			_ = root.Remove(name) // an old mount point, if it is empty
+		}
+		setLink(root, name, source)
 	}
-	for name, source := range h.packages {
-		if h.online {
-			mirror(root, name, source)
-		} else {
-			link(root, name, source)
+	for _, m := range h.mirrors {
+		now.Mirrors[m.name] = m.stamp()
+		if _, err := os.Lstat(filepath.Join(h.dir, m.name)); err != nil || now.Mirrors[m.name] != before.Mirrors[m.name] {
+			m.update(root)
 		}
 	}
-	h.linkNpmPackages(root)
+	now.Copies = h.copySettings(root, before.Copies)
+	if !maps.Equal(now.Mirrors, before.Mirrors) || !maps.Equal(now.Copies, before.Copies) {
+		text, _ := json.Marshal(now) // plain data, which always encodes
+		put(root, stampsFile, string(text))
+	}
 	return nil
 }
 
-func holds(root *os.Root, name, text string) bool {
+// read returns up to limit bytes of a file that commands may have replaced with anything.
+func read(root *os.Root, name string, limit int) string {
 	f, err := root.OpenFile(name, os.O_RDONLY|syscall.O_NONBLOCK, 0)
 	if err != nil {
-		return false
+		return ""
 	}
 	defer f.Close()
-	found := make([]byte, len(text)+1)
+	info, err := f.Stat()
+	if err != nil || !info.Mode().IsRegular() {
+		return ""
+	}
+	found := make([]byte, min(int64(limit), info.Size()))
 	n, _ := f.ReadAt(found, 0)
-	return string(found[:n]) == text
+	return string(found[:n])
+}
+
+func holds(root *os.Root, name, text string) bool {
+	if text == "" {
+		info, err := root.Lstat(name)
+		return err == nil && info.Mode().IsRegular() && info.Size() == 0
+	}
+	return read(root, name, len(text)+1) == text
 }
 
 // put replaces a file by rename, since other sandboxes may be reading it.
@@ -84,71 +196,4 @@ func put(root *os.Root, name, text string) {
 		return
 	}
 	_ = atomicfile.WriteIn(root, name, []byte(text), 0o600) // see furnish
-}
-
-func link(root *os.Root, name, source string) {
-	if _, err := os.Stat(source); err != nil {
-		return
-	}
-	if _, err := root.Lstat(name); err != nil && root.MkdirAll(filepath.Dir(name), 0o700) == nil {
-		_ = root.Symlink(source, name)
-	}
-}
-
-// mirror replaces a link to a read-only cache with directories of links, to which new downloads can be added.
-func mirror(root *os.Root, name, source string) {
-	if info, err := root.Lstat(name); err == nil && info.IsDir() {
-		return
-	}
-	_ = root.Remove(name)
-	_ = filepath.WalkDir(source, func(path string, entry fs.DirEntry, err error) error {
-		inside := filepath.Join(name, strings.TrimPrefix(path, source))
-		if err != nil {
-			return err
-		} else if entry.IsDir() {
-			return root.MkdirAll(inside, 0o700)
-		}
-		return root.Symlink(path, inside)
-	})
-}
-
-// linkNpmPackages links the tarballs that the lock file names. npm writes to its cache even offline, so the host's
-// cannot be used as it is, and it is too large to mirror.
-func (h privateHome) linkNpmPackages(root *os.Root) {
-	lockfile := filepath.Join(h.workspace, "package-lock.json")
-	info, err := os.Lstat(lockfile)
-	if err != nil || !info.Mode().IsRegular() {
-		return
-	}
-	// npm renames each download out of its tmp directory, so that directory's time tells when the cache grew.
-	stamp := info.ModTime().String()
-	if downloads, err := os.Stat(filepath.Join(filepath.Dir(h.npmCache), "tmp")); err == nil {
-		stamp += downloads.ModTime().String()
-	}
-	const stampFile = ".npm/linked"
-	if holds(root, stampFile, stamp) {
-		return
-	}
-	for after := range strings.SplitSeq(readUpTo(lockfile, 32<<20), `"sha512-`) {
-		encoded, _, _ := strings.Cut(after, `"`)
-		if sum, err := base64.StdEncoding.DecodeString(encoded); err == nil && len(sum) == 64 {
-			name := filepath.Join("sha512", hex.EncodeToString(sum[:1]), hex.EncodeToString(sum[1:2]), hex.EncodeToString(sum[2:]))
-			link(root, filepath.Join(npmContent, name), filepath.Join(h.npmCache, name))
-		}
-	}
-	put(root, stampFile, stamp)
-}
-
-// looksSecret errs towards yes: a setting that is held back is an inconvenience, and a credential let in is a leak.
-func looksSecret(text string) bool {
-	text = strings.ToLower(text)
-	if slices.ContainsFunc([]string{"token", "passw", "passphrase", "auth", "secret", "credential", "key", "header"},
-		func(word string) bool { return strings.Contains(text, word) }) {
-		return true
-	}
-	return slices.ContainsFunc(strings.Split(text, "://")[1:], func(rest string) bool {
-		authority, _, _ := strings.Cut(rest, "\n")
-		authority, _, _ = strings.Cut(authority, "/")
-		return strings.Contains(authority, "@")
-	})
 }

@@ -29,10 +29,9 @@ type Setup struct {
 	// Notices tell of parts of the user's set-up that will not work in the sandbox.
 	Notices []string
 
-	git         gitSetup
-	dirs        config.Dirs
-	home        privateHome
-	gitIdentity string // the text of the private home's git config
+	git  gitSetup
+	dirs config.Dirs
+	home privateHome
 
 	credentials credentials.Entries
 	supplied    map[string]string // the files that Prepare writes, with their text
@@ -88,6 +87,8 @@ func Resolve(p policy.Policy, dirs config.Dirs) Setup {
 	if p.Toolchains {
 		s.addToolchains()
 		s.addGitSettings()
+		s.keepWhatTheHomeHolds()
+		s.hideLogins()
 	}
 	// A hidden directory that is not granted gets no mount, so what is granted unasked beneath it must go instead.
 	s.Policy.System = slices.DeleteFunc(s.Policy.System, func(path string) bool {

@@ -108,8 +108,8 @@ func TestAPrintedErrorIsNoDenial(t *testing.T) {
 func TestAReadUnderTheHomeIsExplained(t *testing.T) {
 	f := fixture(t)
 	notes := f.Write(f.Home+"/notes", "dummy")
-	harness.Contains(t, f.Run("run", "-c", "cat ~/notes").Stderr, "denied read "+notes, "private home", "--read "+notes)
-	harness.Contains(t, f.Run("run", "--read", notes, "-c", "cat ~/notes").Stderr, "full path")
+	harness.Contains(t, f.Run("run", "-c", "cat ~/notes").Stderr, "denied read "+notes, "--read "+notes)
+	harness.Contains(t, f.Succeed("run", "--read", notes, "-c", "cat ~/notes"), "dummy")
 	f.Succeed("run", "--read", notes, "--", "cat", notes)
 	lacks(t, f.Run("run", "-c", "cat ~/absent").Stderr, "denied")
 }

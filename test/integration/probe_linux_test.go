@@ -22,8 +22,6 @@ import (
 	"golang.org/x/sys/unix"
 
 	"bulkhead/test/harness"
-
-	"bulkhead/test/harness"
 )
 
 // secret stands for anything that a command must not learn.
