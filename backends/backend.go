@@ -51,6 +51,8 @@ type Report struct {
 	Launcher int
 	// Image is the digest of the root filesystem, if that came from Policy.Image.
 	Image string
+	// ProtectsByName says that protected paths go by name and not by inode, so that none lapses when the host replaces it.
+	ProtectsByName bool
 }
 
 // Gap says why something cannot be had, and what would mend it.

@@ -41,6 +41,9 @@ type Receipt struct {
 	// CredentialsUsed names each credential that was used while the command ran, and where.
 	CredentialsUsed []CredentialUse `json:"credentials_used,omitempty"`
 	Denials         []Denial        `json:"denials,omitempty"`
+	// Repaired are the protected paths, relative to the workspace, that were put back as the host had them while the command
+	// ran. What had been written there is a pending change.
+	Repaired []string `json:"repaired,omitempty"`
 	// AttestedBy names the server on whose word the receipt rests, for a command that ran on another machine.
 	AttestedBy string `json:"attested_by,omitempty"`
 	// Notices tell of what Bulkhead saw or did while the command ran, such as restoring a protection.

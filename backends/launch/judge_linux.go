@@ -21,6 +21,7 @@ func Judge(p policy.Policy, c wire.Config, e wire.Evidence, noNamespace backends
 
 func judge(p policy.Policy, c wire.Config, e wire.Evidence, host map[string]string, noNamespace backends.Gap) backends.Report {
 	r := backends.Report{Enforced: map[policy.Guarantee]string{}, Missing: map[policy.Guarantee]backends.Gap{}, Stdin: c.Stdin}
+	r.ProtectsByName = e.Brokered
 	if !c.Mounted {
 		r.Env = map[string]string{"TMPDIR": e.Temp}
 	} else if p.Home.At != "" {
@@ -103,7 +104,7 @@ func when(condition bool, mechanism string) string {
 }
 
 func protection(p policy.Policy, mechanism string) string {
-	mechanism += "; a new one is reported"
+	mechanism += "; what else the host would obey is repaired before the reply"
 	if slices.ContainsFunc(mounts.Rules(p), mounts.Rule.Deep) {
 		return mechanism + "; a match of a ** pattern that is made after the sandbox opened is not covered"
 	}

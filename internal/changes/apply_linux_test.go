@@ -207,21 +207,15 @@ func TestRenamingAHostDirectory(t *testing.T) {
 	equal(t, f.onHost("git status -s"), "R  d/f -> e/f\n")
 }
 
-func TestHarmlessConfig(t *testing.T) {
-	for text, want := range map[string]bool{
-		"[core]\n\tbare = false\n[branch \"a\"]\n\tremote = origin\n": true,
-		"[core]\nPager = x\n":                  false,
-		"[core] pager = x ]\n":                 false,
-		"[include]\npath = x\n":                false,
-		"[core]\nbare = \\\n[user]\n":          false,
-		"[remote \"o\"]\nurl = ext:\"\":x\n":   false,
-		"[remote \"o\"]\nuploadpack = x\n":     false,
-		"[core]\nfilemode core.bare = false\n": false,
-	} {
-		if harmlessConfig(text) != want {
-			t.Errorf("%q: want %v", text, want)
-		}
+func TestAnAgentsSettingsLandOnlyByName(t *testing.T) {
+	f := setup(t, "mkdir sub")
+	f.job("mkdir sub/.claude; echo {} > sub/.claude/settings.json; echo 1 > sub/file")
+	equal(t, summary(f.apply().Held), "+sub/.claude/settings.json")
+	res, err := f.Apply(Options{Paths: []string{"sub/.claude"}})
+	if err != nil || len(res.Held) > 0 {
+		t.Fatal(res, err)
 	}
+	equal(t, f.onHost("cat sub/.claude/settings.json"), "{}\n")
 }
 
 // child is a process to be killed: one that applies, or one that holds a lease.

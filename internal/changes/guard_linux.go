@@ -1,22 +1,45 @@
 package changes
 
 import (
+	"io/fs"
 	"path"
+	"path/filepath"
 	"slices"
-	"strings"
 
 	"golang.org/x/sys/unix"
+
+	"bulkhead/internal/git"
+	"bulkhead/internal/guard/judge"
 )
 
-const maxGitFile = 64 << 10
-
-// guard finds the changes that never land whatever the profile says: devices, sockets, and whatever would make the
-// host's git run a program of the sandbox's choosing.
+// guard finds the changes that do not land whatever the profile says: devices, sockets, and what the judge holds back.
 type guard struct {
 	*Area
-	repos     map[string]bool
-	enclosing map[string][]string
+	chosen selection
+	judge  *judge.Judge
 }
+
+func (a *Area) newGuard(chosen selection) guard {
+	repository := git.Repository{Tree: a.workspace, GitDir: filepath.Join(a.workspace, ".git")}
+	repository.Common = repository.GitDir
+	return guard{Area: a, chosen: chosen, judge: &judge.Judge{Scope: judge.Scope{Workspace: a.workspace, Repository: repository}, Files: bothSides{a}}}
+}
+
+// bothSides shows the judge every file that could be in the workspace, whichever of the changes land.
+type bothSides struct{ *Area }
+
+func (b bothSides) Mode(absolute string) (fs.FileMode, bool) {
+	name, _ := filepath.Rel(b.workspace, absolute) // the judge looks no higher than the workspace
+	upper, _ := b.upper.stat(name)
+	host, _ := b.host.stat(name)
+	if upper.isLink() || host.isLink() {
+		return fs.ModeSymlink, true
+	}
+	return 0, host.exists() || upper.exists() && !upper.isWhiteout()
+}
+
+// Read is for Judge.Write, which review does not call.
+func (bothSides) Read(string) (string, bool) { return "", false }
 
 func (g guard) reason(c *Change) string {
 	switch c.upper.format() {
@@ -27,148 +50,58 @@ func (g guard) reason(c *Change) string {
 	case unix.S_IFSOCK:
 		return "a socket"
 	}
-	// Names are compared without case, which a host filesystem may ignore too.
-	parts := strings.Split(strings.ToLower(c.Path), "/")
-	name := parts[len(parts)-1]
-	if name == ".git" && !c.upper.isDir() && !g.plainGitFile(c) {
-		return "points git at another directory"
-	}
-	if (name == "head" || name == "objects" || name == "refs") && g.wouldArm(path.Dir(c.Path)) {
+	if judge.Arms(path.Base(c.Path)) && g.wouldArm(path.Dir(c.Path)) {
 		return "makes a repository of a directory with hooks or settings that can run programs"
 	}
-	for _, repo := range g.reposAround(path.Dir(c.Path)) {
-		i := 0
-		if repo != "." {
-			i = strings.Count(repo, "/") + 1
-		}
-		switch inside := strings.Join(parts[i:], "/"); {
-		case c.upper.isLink():
-			return "a link inside a git directory"
-		case parts[i] == "hooks" && !c.upper.isDir() && (i != len(parts)-2 || !strings.HasSuffix(name, ".sample")):
-			return "a git hook"
-		case inside == "commondir":
-			return "points git at another directory"
-		case inside == "rebase-merge/git-rebase-todo":
-			return "a rebase plan, which can run programs"
-		case (inside == "config" || inside == "config.worktree") && !harmlessConfigAt(g.upper, c.Path):
-			return "git settings that may run programs"
-		}
+	absolute := filepath.Join(g.workspace, c.Path)
+	if !c.upper.isLink() && !g.judge.Concerns(absolute) {
+		return ""
 	}
-	return ""
+	verdict := g.judge.Change(absolute, g.host.version(c.Path).Text, g.upper.version(c.Path))
+	switch {
+	case verdict.Action != judge.Hold:
+		return ""
+	case g.judge.Tail(absolute) == "":
+		return verdict.Reason
+	}
+	named := slices.ContainsFunc(g.chosen, func(p string) bool { return within(c.Path, p) && g.judge.Tail(filepath.Join(g.workspace, p)) != "" })
+	if named {
+		return ""
+	}
+	return verdict.Reason + "; name it to apply it"
 }
 
-// reposAround returns the git directories at or above dir, the nearest first.
-func (g guard) reposAround(dir string) []string {
-	repos, known := g.enclosing[dir]
-	if known {
-		return repos
+// version reads a file for the judge.
+func (t *tree) version(p string) judge.Version {
+	s, err := t.stat(p)
+	switch {
+	case s.isDir():
+		return judge.Version{Mode: fs.ModeDir}
+	case s.isLink():
+		return judge.Version{Mode: fs.ModeSymlink}
+	case err != nil || !s.isFile() || s.Size > git.MaxConfig:
+		return judge.Version{Unread: true}
 	}
-	if g.isRepo(dir) {
-		repos = append(repos, dir)
-	}
-	if dir != "." {
-		repos = append(repos, g.reposAround(path.Dir(dir))...)
-	}
-	g.enclosing[dir] = repos
-	return repos
-}
-
-func (t *tree) has(dir, name string) bool {
-	s, _ := t.stat(path.Join(dir, name))
-	return s.exists() && !s.isWhiteout()
-}
-
-// isRepo says whether git could take dir for its own directory, whichever of the changes land. Bare repositories and
-// submodules' directories are known only by their contents.
-func (g guard) isRepo(dir string) bool {
-	is, known := g.repos[dir]
-	if !known {
-		is = strings.EqualFold(path.Base(dir), ".git") ||
-			hasRepoLayout(func(name string) bool { return g.upper.has(dir, name) || g.host.has(dir, name) })
-		g.repos[dir] = is
-	}
-	return is
-}
-
-func hasRepoLayout(has func(name string) bool) bool {
-	return has("HEAD") && (has("commondir") || has("objects") && has("refs"))
+	data, err := t.read(p, s)
+	return judge.Version{Text: string(data), Unread: err != nil}
 }
 
 // wouldArm says whether dir is about to become a repository around files that landed while it was none.
 func (g guard) wouldArm(dir string) bool {
-	has := func(name string) bool { return g.host.has(dir, name) }
-	if !g.isRepo(dir) || hasRepoLayout(has) {
+	onHost := func(name string) bool {
+		s, _ := g.host.stat(path.Join(dir, name))
+		return s.exists()
+	}
+	if !g.judge.IsGitDir(filepath.Join(g.workspace, dir)) || judge.HasLayout(onHost) {
 		return false
 	}
-	hooks, _ := g.host.stat(path.Join(dir, "hooks"))
-	names, err := g.host.names(path.Join(dir, "hooks"))
-	return err != nil || hooks.isLink() || has("commondir") || has("config.worktree") ||
-		slices.ContainsFunc(names, func(name string) bool { return !strings.HasSuffix(name, ".sample") }) ||
-		has("config") && !harmlessConfigAt(g.host, path.Join(dir, "config"))
-}
-
-func smallFile(t *tree, p string) (string, bool) {
-	s, err := t.stat(p)
-	if err != nil || !s.isFile() || s.Size > maxGitFile {
-		return "", false
+	hooks, err := g.host.names(path.Join(dir, "hooks"))
+	names := []string{"hooks", "commondir", "config", "config.worktree"}
+	for _, hook := range hooks {
+		names = append(names, path.Join("hooks", hook))
 	}
-	data, err := t.read(p, s)
-	return string(data), err == nil
-}
-
-// plainGitFile accepts the .git file of a submodule, which points into an enclosing repository's own directory.
-func (g guard) plainGitFile(c *Change) bool {
-	text, _ := smallFile(g.upper, c.Path)
-	target, ok := strings.CutPrefix(strings.TrimSuffix(text, "\n"), "gitdir: ")
-	if !ok || target != path.Clean(target) || strings.ContainsAny(target, "\x00\r\n") {
-		return false
-	}
-	dir := path.Dir(c.Path)
-	for dir != "." && strings.HasPrefix(target, "../") {
-		dir, target = path.Dir(dir), target[len("../"):]
-	}
-	return strings.HasPrefix(target, ".git/modules/")
-}
-
-func harmlessConfigAt(t *tree, p string) bool {
-	text, ok := smallFile(t, p)
-	return ok && harmlessConfig(text)
-}
-
-// harmlessKeys are what init, clone and everyday branch work write. Git gains settings that run programs too often for
-// a list of the dangerous ones.
-const harmlessKeys = " core.repositoryformatversion core.filemode core.bare core.logallrefupdates core.ignorecase" +
-	" core.symlinks core.precomposeunicode core.autocrlf core.eol extensions.objectformat extensions.refstorage" +
-	" user.name user.email remote.url remote.pushurl remote.fetch remote.push remote.tagopt remote.mirror" +
-	" branch.remote branch.merge branch.rebase submodule.url submodule.active init.defaultbranch pull.rebase pull.ff" +
-	" push.default commit.gpgsign gc.auto "
-
-// harmlessConfig accepts only the plain layout that git writes itself, so that git cannot read a line differently.
-func harmlessConfig(text string) bool {
-	if strings.ContainsAny(text, "\\\x00\r") {
-		return false
-	}
-	section := ""
-	for line := range strings.Lines(strings.ToLower(text)) {
-		line = strings.Trim(line, " \t\n")
-		switch {
-		case line == "" || line[0] == '#' || line[0] == ';':
-		case line[0] == '[':
-			if strings.IndexByte(line, ']') != len(line)-1 {
-				return false
-			}
-			section, _, _ = strings.Cut(line[1:len(line)-1], " ")
-		default:
-			key, value, _ := strings.Cut(line, "=")
-			key = section + "." + strings.TrimRight(key, " \t")
-			if strings.Contains(key, " ") || !strings.Contains(harmlessKeys, " "+key+" ") {
-				return false
-			}
-			// The form helper::address names a program.
-			if strings.Contains(strings.ReplaceAll(value, `"`, ""), "::") {
-				return false
-			}
-		}
-	}
-	return true
+	return err != nil || slices.ContainsFunc(names, func(name string) bool {
+		p := path.Join(dir, name)
+		return onHost(name) && g.judge.Change(filepath.Join(g.workspace, p), "", g.host.version(p)).Action == judge.Hold
+	})
 }

@@ -32,7 +32,7 @@ func (a *Area) list(chosen selection) ([]Change, error) {
 	if err := l.dir(".", a.base.root, true, false); err != nil {
 		return nil, err
 	}
-	g := guard{Area: a, repos: map[string]bool{}, enclosing: map[string][]string{}}
+	g := a.newGuard(chosen)
 	for i := range l.found {
 		l.found[i].Protected = g.reason(&l.found[i])
 	}

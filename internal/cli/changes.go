@@ -11,11 +11,12 @@ import (
 
 	"bulkhead/internal/changes"
 	"bulkhead/internal/engine"
+	"bulkhead/internal/guard/held"
 	"bulkhead/internal/mounts"
 )
 
 func changesCommand() *cobra.Command {
-	cmd := group("changes", "List, show, apply or discard what the review profile holds")
+	cmd := group("changes", "List, show, apply or discard the changes that are held for review")
 	flags := addPolicyFlags(cmd, cmd.PersistentFlags())
 	add := func(name, short string, do func(e *engine.Engine, paths []string) error) *cobra.Command {
 		sub := &cobra.Command{Use: name + " [PATH...]", Short: short, RunE: func(_ *cobra.Command, paths []string) error {
@@ -62,7 +63,8 @@ func holder(flags *policyFlags, settlesAll bool) (*engine.Engine, error) {
 		return nil, err
 	}
 	if cwd, _ := os.Getwd(); c.Policy.Workspace == "" {
-		if above := changes.Nearest(c.Dirs.State, cwd); above != "" && above != mounts.RealPath(cwd) {
+		// Both lie at or above the directory, so the longer is the nearer, and it sorts last.
+		if above := max(changes.Nearest(c.Dirs.State, cwd), held.Nearest(c.Dirs.State, cwd)); above != "" && above != mounts.RealPath(cwd) {
 			if settlesAll {
 				return nil, fmt.Errorf("the pending changes are those of %s, above this directory; name paths, such as ., or give that as --workspace", above)
 			}
@@ -75,15 +77,11 @@ func holder(flags *policyFlags, settlesAll bool) (*engine.Engine, error) {
 }
 
 func printDiff(e *engine.Engine, paths []string) error {
-	area, err := e.Changes.Area()
-	if err != nil {
-		return err
-	}
 	if !term.IsTerminal(int(os.Stdout.Fd())) {
-		return area.Diff(os.Stdout, paths...)
+		return e.Changes.Diff(os.Stdout, paths...)
 	}
 	coloured := changes.Colour(os.Stdout)
-	return errors.Join(area.Diff(coloured, paths...), coloured.Close())
+	return errors.Join(e.Changes.Diff(coloured, paths...), coloured.Close())
 }
 
 func apply(e *engine.Engine, paths []string) error {

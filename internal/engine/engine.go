@@ -118,7 +118,7 @@ func assemble(c Config, unusable error) (e *Engine, err error) {
 	})
 	e.sandboxes = sandbox.NewManager(sandbox.Config{
 		Backends: c.Backends, Dirs: c.Dirs, CgroupParent: c.Settings.CgroupParent, Total: c.Policy.Limits.Total,
-		OneShot: c.OneShot, Review: e.Changes, Questions: e.Questions, Audit: appendRecord,
+		OneShot: c.OneShot, Review: e.Changes, Watcher: e.Changes.Watcher, Questions: e.Questions, Audit: appendRecord,
 		CredentialSources: c.CredentialSources,
 	})
 	e.profiles, err = newProfileSet(c.Policy, e.sandboxes, c.Dirs)

@@ -26,8 +26,16 @@ func (e *Engine) Job(id string) *jobs.Job {
 // Changed returns a channel that is closed when a job next starts, ends or is refused.
 func (e *Engine) Changed() <-chan struct{} { return e.table.nextChange() }
 
+// Settle repairs what a running job has written for the host to obey. It comes before any reply about the job.
+func (e *Engine) Settle(job *jobs.Job) {
+	if c := e.table.find(job.ID); c != nil && !job.Ended() {
+		c.sandbox.Settle()
+	}
+}
+
 // Take is job.Take, with the denials that a running job's new output points to.
 func (e *Engine) Take(job *jobs.Job, maxBytes, maxLines int) jobs.Reply {
+	e.Settle(job)
 	reply := job.Take(maxBytes, maxLines)
 	if c := e.table.find(job.ID); c != nil && reply.Receipt.Outcome.Status == jobs.Running {
 		if c.turn != nil {

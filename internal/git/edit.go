@@ -9,6 +9,26 @@ import (
 type Change struct {
 	Key      string
 	Settings []Setting
+	// Spelling, if set, is the key's last part as a person wrote it, such as hooksPath.
+	Spelling string
+}
+
+// Spelt returns the key with its Spelling.
+func (c Change) Spelt() string { return c.Key[:len(c.Key)-len(c.Spelling)] + c.Spelling }
+
+// Spell gives each change the spelling that its key has in a config's text.
+func Spell(changes []Change, text string) []Change {
+	items, _ := scan(text) // a key past a bad line stays in lower case
+	spellings := map[string]string{}
+	for _, item := range items {
+		if _, _, name := item.Split(); !item.isHeader {
+			spellings[item.Key] = text[item.start : item.start+len(name)]
+		}
+	}
+	for i := range changes {
+		changes[i].Spelling = spellings[changes[i].Key]
+	}
+	return changes
 }
 
 // ByKey groups settings, keeping the order of each key's values.
@@ -81,7 +101,10 @@ func newEditor(text string, items []item, changes []Change) *editor {
 		}
 	}
 	for _, change := range changes {
-		e.pending[change.Key] = change.Settings
+		e.pending[change.Key] = slices.Clone(change.Settings)
+		for i := range change.Settings {
+			e.pending[change.Key][i].Key = change.Spelt()
+		}
 		if _, present := e.lastLine[change.Key]; !present {
 			header := Setting{Key: change.Key}.header()
 			e.added[header] = append(e.added[header], change.Key)

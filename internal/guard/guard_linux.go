@@ -1,78 +1,125 @@
 package guard
 
 import (
-	"fmt"
-	"os"
-	"path/filepath"
-	"slices"
-	"strings"
 	"sync"
 	"time"
 
-	"golang.org/x/sys/unix"
-
+	"bulkhead/internal/guard/held"
+	"bulkhead/internal/guard/judge"
 	"bulkhead/internal/mounts"
+	"bulkhead/internal/watch"
 	"bulkhead/internal/workspace"
 	"bulkhead/policy"
 )
 
-// Guard watches the protected paths of one sandbox.
+const (
+	// watchAfter spares the shortest commands a watch, which takes the kernel milliseconds to tear down.
+	watchAfter = 25 * time.Millisecond
+	// While commands may be running, the guard looks at intervals that grow from firstTick to longestTick.
+	firstTick   = 10 * time.Millisecond
+	longestTick = 250 * time.Millisecond
+	// tickShare bounds the share of a processor that those looks take to one part in so many.
+	tickShare = 20
+)
+
+// Guard protects the host from one sandbox. Call New before the sandbox opens, and Watch once it has. Then for each
+// command call Check, Begin when it is about to start, and Settle before each reply. Close comes once the sandbox has ended.
 type Guard struct {
-	grants    mounts.Plan
-	rules     []mounts.Rule // without ** patterns, which would take a walk for each check
-	redirects []mounts.Rule
+	setup  workspace.Setup
+	grants mounts.Plan
+	store  held.Store
+	// repairs says whether commands write to the workspace directly. If not, there are only mounts to keep up.
+	repairs bool
 
 	mu      sync.Mutex
 	sandbox Sandbox
-	names   map[mounts.Rule][]string // what each rule may match
-	files   map[string]*file
-	pinned  map[string]mounts.FileID
-	watcher *watcher
-	early   []Event
-	closed  bool
+	scope   judge.Scope
+	covers  covers
+	survey  survey
+	ledger  map[string]entry
+	// ledgerBytes is the size of the content in the ledger.
+	ledgerBytes int
+	// suspects are changes that may be the sandbox's, and whose repair is waiting, with when each was first seen.
+	suspects map[string]time.Time
+	// linked are the work trees that the host's `git status` enters.
+	linked []string
+	// condemned are files that must go for what lies around them, which the judge cannot see, each with the reason.
+	condemned map[string]string
+	// workspaceTouched says that something in the workspace may have changed since the private directories were compared.
+	workspaceTouched bool
+	configs          map[string]*privateConfig // by the host's path, as is the next
+	dirs             map[string]*privateDir
+	journal          *journal
+	witness          *witness
+	report           report
+	early            []Event // from before Watch
+
+	// vetted is when the last look began. Whatever had changed by then is dealt with, or among the suspects.
+	vetted time.Time
+	// idle says that no process of the user's exists, and that everything the last one did is dealt with.
+	idle   bool
+	opened time.Time
+	// openedOnDisk is the earliest change time that a file written by the sandbox can have.
+	openedOnDisk int64
+	ticker       *time.Timer
+	tick         time.Duration
+	unlock       func() // set while the store is locked
+	room         *held.Room
+	// mayMerge is set while it is safe to replace the host's configs, because no command is running.
+	mayMerge bool
+	closed   bool
+	hostDir  mounts.FileID // the workspace's directory
 }
 
-// file is a protected path that exists.
-type file struct {
-	mounts.Match
-	// hold keeps the inode alive. Its number would otherwise come back at the second `git config`, and hide the change.
-	hold    int
-	covered bool
-	stamp   string // in a sandbox without mounts, what it was like when last looked at
-}
-
-// New notes what is at the protected paths now. Call it before the sandbox opens, so that a change in between is seen.
-func New(p policy.Policy, redirects []string) (*Guard, error) {
+// New notes what is at the protected paths now, so that a change while the sandbox opens is seen. The zero Setup gives a
+// guard that does nothing.
+func New(setup workspace.Setup) (*Guard, error) {
+	p := setup.Policy
 	grants, err := mounts.Grants(p)
 	if err != nil {
 		return nil, err
 	}
-	g := &Guard{grants: grants, files: map[string]*file{}, pinned: map[string]mounts.FileID{}}
-	g.sandbox.Tell = func(e Event) { g.early = append(g.early, e) }
-	for _, pattern := range redirects {
-		g.redirects = append(g.redirects, mounts.Rule{Pattern: pattern})
-	}
-	for _, rule := range mounts.Rules(p) {
-		g.rules = append(g.rules, mounts.Rule{Pattern: strings.ReplaceAll(rule.Pattern, "/**/", "/"), Hidden: rule.Hidden})
-	}
-	g.moveRedirects() // left by a sandbox whose server was killed
-	for _, match := range mounts.Scan(p) {
-		if covers := grants.Cover(match); len(covers) > 0 {
-			g.remember(match, true)
-			g.pin(covers)
-			if match.Deep() {
-				g.rules = append(g.rules, mounts.Rule{Pattern: mounts.Quote(match.Path), Hidden: match.Hidden})
-			}
+	g := newGuard(setup.Protection, held.Open(setup.Dirs().State, p.Workspace))
+	g.setup, g.grants = setup, grants
+	g.repairs = p.Access == policy.ReadWrite || p.Access == policy.ReadOnly && writesWithin(p)
+	g.sandbox = Sandbox{Mounts: true, Tell: func(e Event) { g.early = append(g.early, e) }}
+	g.findCovers()
+
+	// The rest runs while the sandbox opens. Every other method waits for the lock.
+	g.mu.Lock()
+	go func() {
+		defer g.mu.Unlock()
+		if g.repairs {
+			g.takeStock()
 		}
-	}
+		g.preparePrivateCopies()
+		if g.repairs {
+			g.openJournal()
+		}
+	}()
 	return g, nil
 }
 
-// watchAfter spares the shortest commands a watch, which takes the kernel milliseconds to tear down. The check that
-// comes with the watch, or with the command's end, sees what happened before.
-const watchAfter = 25 * time.Millisecond
+func newGuard(scope judge.Scope, store held.Store) *Guard {
+	return &Guard{
+		scope: scope, store: store, survey: newSurvey(scope), hostDir: held.StampAt(scope.Workspace).ID,
+		covers: covers{files: map[string]*cover{}, pinned: map[string]mounts.FileID{}},
+		ledger: map[string]entry{}, suspects: map[string]time.Time{}, condemned: map[string]string{},
+		configs: map[string]*privateConfig{}, dirs: map[string]*privateDir{},
+		opened: time.Now(), openedOnDisk: watch.FileClock(), vetted: time.Now(), idle: true,
+	}
+}
 
-// Watch starts guarding the sandbox.
+func writesWithin(p policy.Policy) bool {
+	for _, path := range p.Write {
+		if policy.Beneath(mounts.RealPath(path), p.Workspace) {
+			return true
+		}
+	}
+	return false
+}
+
+// Watch starts guarding the sandbox, in which none of the user's code has run yet.
 func (g *Guard) Watch(sandbox Sandbox) {
 	g.mu.Lock()
 	defer g.mu.Unlock()
@@ -80,13 +127,26 @@ func (g *Guard) Watch(sandbox Sandbox) {
 	for _, event := range g.early {
 		sandbox.Tell(event)
 	}
-	g.reportEdits()
+	if g.scope.Workspace == "" {
+		g.closed = true
+		return
+	}
+	g.survey.roots[0].tree = sandbox.Tree
+	g.attachPrivateCopies()
+	if !sandbox.Mounts {
+		g.doWithoutMounts()
+	}
+	g.flush()
+	if g.coversMoved() {
+		g.vet(beforeCommand)
+	}
 	time.AfterFunc(watchAfter, func() {
 		g.mu.Lock()
 		defer g.mu.Unlock()
 		if !g.closed {
-			g.watcher = newWatcher(g.react)
-			g.check(true, false)
+			g.covers.names = watch.NewNames(watch.Arrivals, g.react)
+			g.covers.matches = nil
+			g.vet(running)
 		}
 	})
 }
@@ -96,30 +156,91 @@ func (g *Guard) Check() {
 	g.mu.Lock()
 	defer g.mu.Unlock()
 	if !g.closed {
-		g.check(g.watcher.changed(), true)
-		g.reportEdits()
+		g.vet(beforeCommand)
 	}
 }
 
-// Settle deals with whatever has changed by now. Call it when a command has ended.
-func (g *Guard) Settle() {
-	g.react()
+// Begin comes just before a job's process runs.
+func (g *Guard) Begin() {
 	g.mu.Lock()
 	defer g.mu.Unlock()
-	if !g.closed {
-		g.reportEdits()
+	if g.closed {
+		return
+	}
+	if g.idle {
+		g.idle = false
+		g.journal.mark(busy)
+	}
+	g.tickAfter(firstTick)
+}
+
+// Settle deals with whatever has changed by now, so that a reply can be sent.
+func (g *Guard) Settle() {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	if g.closed {
+		return
+	}
+	g.vet(replying)
+	if !g.idle {
+		g.tickAfter(firstTick)
 	}
 }
 
+// react runs when a protected name may have been replaced.
 func (g *Guard) react() {
 	g.mu.Lock()
 	defer g.mu.Unlock()
-	if !g.closed && g.watcher.changed() {
-		g.check(true, false)
+	if !g.closed && g.covers.names.Changed() {
+		g.covers.matches = nil
+		g.vet(running)
 	}
 }
 
-// Close makes a last check. Call it once the sandbox has ended, when nothing can plant a file any more.
+func (g *Guard) tickAfter(interval time.Duration) {
+	g.tick = interval
+	switch {
+	case !g.repairs:
+	case g.ticker == nil:
+		g.ticker = time.AfterFunc(interval, g.onTick)
+	default:
+		g.ticker.Reset(interval)
+	}
+}
+
+// onTick has the init note what is running, and then looks. If nothing runs until the next look, all that changes in
+// between is the host's.
+func (g *Guard) onTick() {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	if g.closed || g.idle {
+		return
+	}
+	started := time.Now()
+	hasJobs := g.sandbox.HasJobs()
+	activity, err := g.sandbox.Init.Activity()
+	if err != nil { // the sandbox has ended, and Close follows
+		return
+	}
+	over := !hasJobs && !activity.Alive
+	g.followTrees()
+	if over {
+		g.vet(replying)
+	} else {
+		g.vet(running)
+	}
+	if over && len(g.suspects) == 0 {
+		g.idle = true
+		g.trustLedger()
+		g.journal.mark(idle)
+		return
+	}
+	g.journal.mark(busy)
+	g.bequeath()
+	g.tickAfter(max(min(2*g.tick, longestTick), min(tickShare*time.Since(started), heartbeatMargin/2)))
+}
+
+// Close makes the last repairs. Call it once the sandbox has ended, when nothing can plant a file any more.
 func (g *Guard) Close() {
 	g.mu.Lock()
 	defer g.mu.Unlock()
@@ -127,151 +248,56 @@ func (g *Guard) Close() {
 		return
 	}
 	g.closed = true
-	g.moveRedirects()
-	g.reportNew()
-	g.reportEdits()
-	g.watcher.close()
-	for _, f := range g.files {
-		_ = unix.Close(f.hold)
+	if g.ticker != nil {
+		g.ticker.Stop()
+	}
+	if g.scope.Workspace != "" {
+		g.vet(closing)
+	}
+	g.journal.close(len(g.suspects) == 0)
+	g.witness.close()
+	g.survey.close()
+	g.covers.close()
+	for _, dir := range g.dirs {
+		dir.close()
 	}
 }
 
-// reportNew tells of names that were made since the last check, by a child that outlived its command.
-func (g *Guard) reportNew() {
-	var finder mounts.Finder
-	for _, rule := range g.rules {
-		if holder, _ := g.grants.Holder(rule.Pattern); !holder.Writable && !strings.Contains(rule.Pattern, `\`) {
-			continue // which spares every command a look through /etc
-		}
-		for _, path := range finder.Paths(rule) {
-			if match, ok := rule.At(path); ok && g.files[path] == nil && len(g.grants.Cover(match)) > 0 {
-				g.sandbox.Tell(appeared(path))
-			}
-		}
+// lockStore holds the store's lock until the next flush.
+func (g *Guard) lockStore() (err error) {
+	if g.unlock == nil {
+		g.unlock, err = g.store.Lock()
 	}
+	return err
 }
 
-func appeared(path string) Event {
-	return Event{Text: fmt.Sprintf("the protected name %s has appeared; check it before the host's tools use it", path)}
+// hold puts an item in the store. The content of a file that is too large to judge is copied from source.
+func (g *Guard) hold(item held.Item, source string) error {
+	if err := g.lockStore(); err != nil {
+		return err
+	}
+	if g.room == nil {
+		g.room = g.store.Room()
+	}
+	return g.store.Put(item, source, g.room)
 }
 
-func (g *Guard) check(relist, betweenCommands bool) {
-	if relist || g.names == nil {
-		var finder mounts.Finder
-		g.watcher.watch(slices.Concat(g.rules, g.redirects), &finder) // first, so that nothing falls between look and watch
-		g.names = map[mounts.Rule][]string{}
-		for _, rule := range g.rules {
-			g.names[rule] = finder.Paths(rule)
-		}
+// flush ends a round of work: it releases the store, saves the ledger, and tells what was done.
+func (g *Guard) flush() {
+	if g.unlock != nil {
+		g.unlock()
 	}
-	g.moveRedirects()
-	present := map[string]bool{}
-	for _, rule := range slices.Backward(g.rules) { // hiding, the stronger protection, first
-		for _, path := range g.names[rule] {
-			if match, ok := rule.At(path); ok && !present[path] {
-				present[path] = true
-				g.inspect(match, betweenCommands)
-			}
-		}
+	g.unlock, g.room = nil, nil
+	g.saveJournal()
+	for _, event := range g.report.events(g.store) {
+		g.sandbox.Tell(event)
 	}
-	for path, f := range g.files {
-		if !present[path] {
-			_ = unix.Close(f.hold)
-			delete(g.files, path)
-		}
-	}
+	g.report = report{}
 }
 
-func (g *Guard) inspect(match mounts.Match, betweenCommands bool) {
-	old := g.files[match.Path]
-	same := old != nil && old.ID == match.ID && old.Real == match.Real
-	if same && (old.covered || !betweenCommands) {
-		return
-	}
-	covers := g.grants.Cover(match)
-	if len(covers) == 0 {
-		return
-	}
-	lapsed := old != nil && old.covered
-	event := appeared(match.Path)
-	if lapsed {
-		event.Text = fmt.Sprintf("the protected path %s was replaced", match.Path)
-	}
-	holder, _ := g.grants.Holder(match.Real)
-	switch {
-	case !g.sandbox.Mounts && (holder.Writable || lapsed): // a file that was carved out stays out when it is replaced
-		if g.remember(match, true); holder.Writable {
-			g.sandbox.Tell(event)
-		}
-		return
-	case !lapsed && !match.Hidden && !betweenCommands:
-		// The command that is making it, such as `git init`, may finish. The next one finds it read-only.
-		if g.remember(match, false); old == nil {
-			g.sandbox.Tell(event)
-		}
-		return
-	}
-	event.Lapse, event.Covered = lapsed, true
-	g.remember(match, true)
-	err := g.sandbox.Cover(g.pin(covers))
-	if now, ok := match.At(match.Path); err != nil && (!ok || now.ID != match.ID) {
-		g.files[match.Path].ID = mounts.FileID{} // replaced once more meanwhile; that change brings another check
-		return
-	}
-	switch {
-	case err != nil:
-		event.Fatal, event.Text = true, event.Text+", and the sandbox was closed because it could not protect it in place"
-	case lapsed:
-		event.Text += "; its protection is restored"
-	case old != nil:
-		event.Text = "" // told when it appeared
-	}
-	g.sandbox.Tell(event)
-}
-
-func (g *Guard) remember(match mounts.Match, covered bool) {
-	if old := g.files[match.Path]; old != nil {
-		_ = unix.Close(old.hold)
-	}
-	hold, _ := mounts.OpenExact(match.Real)
-	g.files[match.Path] = &file{Match: match, hold: hold, covered: covered}
-}
-
-// pin notes the pins among covers, and drops those that are in place already.
-func (g *Guard) pin(covers mounts.Plan) mounts.Plan {
-	return slices.DeleteFunc(covers, func(m mounts.Mount) bool {
-		var st unix.Stat_t
-		if m.Kind != mounts.Pin || unix.Lstat(m.Source, &st) != nil {
-			return false
-		}
-		before := g.pinned[m.Source]
-		g.pinned[m.Source] = mounts.IDOf(&st)
-		return before == mounts.IDOf(&st)
-	})
-}
-
-// moveRedirects renames rather than removes, so that a person can see what was tried.
-func (g *Guard) moveRedirects() {
-	for _, rule := range g.redirects {
-		path, _ := rule.Literal()
-		if !workspace.Redirecting(path) {
-			continue
-		}
-		dir, err := filepath.EvalSymlinks(filepath.Dir(path))
-		if holder, _ := g.grants.Holder(dir); err != nil || !holder.Writable {
-			continue
-		}
-		name := filepath.Base(path)
-		aside := fmt.Sprintf("%s.planted-%d", name, time.Now().UnixNano())
-		fd, err := mounts.OpenExact(dir)
-		if err == nil {
-			err = unix.Renameat(fd, name, fd, aside)
-			_ = unix.Close(fd)
-		}
-		if err == nil {
-			g.sandbox.Tell(Event{Text: fmt.Sprintf("%s would redirect the host's git, so it was moved aside to %s", path, aside)})
-		} else if _, statErr := os.Lstat(path); statErr == nil {
-			g.sandbox.Tell(Event{Fatal: true, Text: fmt.Sprintf("%s redirects the host's git and could not be moved (%v); remove it before you run git", path, err)})
-		}
-	}
+// judge returns a judge of the files as they are now.
+func (g *Guard) judge() *judge.Judge {
+	j := judge.New(g.scope)
+	j.Watched = true
+	return j
 }

@@ -18,6 +18,7 @@ import (
 	"bulkhead/internal/config"
 	"bulkhead/internal/credentials"
 	"bulkhead/internal/jobs"
+	"bulkhead/internal/watch"
 	"bulkhead/policy"
 )
 
@@ -35,6 +36,8 @@ type Config struct {
 	CredentialSources map[string]credentials.Source
 
 	Review Review
+	// Watcher, if set, returns the workspace's watcher, or nil.
+	Watcher func() *watch.Tree
 	// Questions is where a person is asked about a host, and Audit records each host that a sandbox asks for.
 	Questions *authorize.Questions
 	Audit     func(audit.Record) error

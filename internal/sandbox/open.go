@@ -60,6 +60,7 @@ func (p *Pool) open(ctx context.Context, order order) (s *Sandbox, err error) {
 
 func (p *Pool) openOnce(ctx context.Context, order order) (_ *Sandbox, err error) {
 	m := p.manager
+	p.Notices.Add(guard.Recover(m.config.Dirs.State, p.policy.Workspace)...)
 	setup := workspace.Resolve(p.policy, m.config.Dirs)
 	if err := setup.Prepare(); err != nil {
 		return nil, err
@@ -83,17 +84,17 @@ func (p *Pool) openOnce(ctx context.Context, order order) (_ *Sandbox, err error
 	local := files == nil
 
 	// What the host does to its files reaches neither a copy nor a command that is unconfined anyway.
-	watched, redirects := setup.Policy, setup.Redirects
-	if watched.Unconfined || !local {
-		watched, redirects = policy.Policy{}, nil
+	watched := setup
+	if setup.Policy.Unconfined || !local {
+		watched = workspace.Setup{}
 	}
-	protections, err := guard.New(watched, redirects)
+	protections, err := guard.New(watched)
 	if err != nil {
 		return nil, badPath(err)
 	}
 	var grants grantedDirs
 	if !order.singleUse {
-		grants = noteGrants(watched)
+		grants = noteGrants(watched.Policy)
 	}
 	// Cgroups come before the sandbox: opening them may move the server, and the sandbox must start where it ends up.
 	if limits := setup.Policy.Limits; local && (limits.Resources != policy.Resources{} || limits.Total != policy.Resources{}) {

@@ -43,7 +43,7 @@ func (s *Sandbox) startSpare(start wire.Start) (*Process, error) { return s.Star
 
 // Discard ends a shell that still waits at its gate.
 func (p *Process) Discard() {
-	p.Release("exit")
+	p.Release(wire.Dismissal)
 	p.releaseGroup()
 }
 

@@ -3,7 +3,6 @@ package sandbox
 import (
 	"cmp"
 	"io"
-	"maps"
 	"sync"
 	"sync/atomic"
 
@@ -12,7 +11,6 @@ import (
 	"bulkhead/internal/denials"
 	"bulkhead/internal/guard"
 	"bulkhead/internal/jobs"
-	"bulkhead/internal/notice"
 	"bulkhead/internal/sandboxinit"
 	"bulkhead/internal/shell"
 	"bulkhead/policy"
@@ -76,7 +74,7 @@ func newSandbox(pool *Pool, order order, backend string, opened backends.Sandbox
 	}
 	s.Env = shell.NewEnvironment(p, s.Report.Env)
 	s.Spares = shell.NewSpares(s.startSpare)
-	protections.Watch(guard.Sandbox{Cover: s.client.Cover, Mounts: s.Report.Enforced[policy.ProtectedPaths] != "", Tell: s.tell})
+	s.startGuard()
 	return s
 }
 
@@ -122,8 +120,9 @@ func (s *Sandbox) lost() bool {
 func (s *Sandbox) Join(job *jobs.Job, ask authorize.Ask) {
 	s.used.Store(true)
 	s.mu.Lock()
-	defer s.mu.Unlock()
 	s.jobs[job] = ask
+	s.mu.Unlock()
+	s.guard.Begin()
 }
 
 // Leave comes once a job's process has ended, and before its receipt is final. It deals with what the job has done to
@@ -185,37 +184,4 @@ func (s *Sandbox) markEnded(ending Ending) {
 		s.ending = ending
 	}
 	s.ended = true
-}
-
-// tell passes what the guard saw to the jobs that are running, or else to the next.
-func (s *Sandbox) tell(event guard.Event) {
-	if event.Covered {
-		s.Spares.Discard() // their directory may lie under the new mount
-	}
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	if event.Fatal {
-		s.markEnded(Ending{jobs.Killed, event.Text})
-		go s.Close()
-	}
-	if event.Text == "" {
-		return
-	}
-	if len(s.jobs) == 0 {
-		s.pool.Notices.Add(event.Text)
-	}
-	for job := range s.jobs {
-		notice.Tell(job, event.Text)
-		if event.Lapse {
-			job.Amend(func(receipt *backends.Receipt) { withdrawProtection(receipt, event.Text) })
-		}
-	}
-}
-
-// withdrawProtection is for a job that could have used a lapse, whose receipt therefore cannot claim otherwise.
-func withdrawProtection(receipt *backends.Receipt, why string) {
-	receipt.Enforced = maps.Clone(receipt.Enforced)
-	receipt.Missing = maps.Clone(receipt.Missing)
-	delete(receipt.Enforced, policy.ProtectedPaths)
-	receipt.Missing[policy.ProtectedPaths] = "it lapsed for a moment while the command ran: " + why
 }

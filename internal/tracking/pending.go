@@ -56,21 +56,31 @@ func (t *Tracker) Lease(ctx context.Context, holder any) (*changes.Area, *change
 	return area, lease, err
 }
 
-// Pending lists what is held for review at or below paths, with what Apply would hold back marked.
-func (t *Tracker) Pending(paths ...string) ([]changes.Change, error) {
-	area, err := t.Area()
+// Pending lists what is held at or below paths, with what Apply would hold back marked.
+func (t *Tracker) Pending(paths ...string) (list []changes.Change, err error) {
+	area, rest, err := t.inReview(paths)
+	if err == nil && area != nil {
+		list, err = area.List(rest...)
+		changes.Protect(list, t.protected(area))
+	}
 	if err != nil {
 		return nil, err
 	}
-	list, err := area.List(paths...)
-	changes.Protect(list, t.protected(area))
-	return list, err
+	heldBack, err := t.held().List(paths...)
+	return append(list, heldBack...), err
 }
 
 // Apply lands pending changes in the workspace. Only a person may ask for it; via says how they did.
 func (t *Tracker) Apply(via string, paths ...string) (result changes.Result, err error) {
-	err = t.settle("apply", via, paths, func(area *changes.Area) error {
-		result, err = area.Apply(changes.Options{Paths: paths, Protected: t.protected(area)})
+	err = t.settle("apply", via, paths, func(area *changes.Area, rest []string) error {
+		if area != nil {
+			if result, err = area.Apply(changes.Options{Paths: rest, Protected: t.protected(area)}); err != nil {
+				return err
+			}
+		}
+		more, err := t.held().Apply(paths...)
+		result.Applied = append(result.Applied, more.Applied...)
+		result.Held = append(result.Held, more.Held...)
 		return err
 	})
 	return result, err
@@ -78,16 +88,25 @@ func (t *Tracker) Apply(via string, paths ...string) (result changes.Result, err
 
 // Discard drops pending changes. Only a person may ask for it; via says how they did.
 func (t *Tracker) Discard(via string, paths ...string) error {
-	return t.settle("discard", via, paths, func(area *changes.Area) error { return area.Discard(paths...) })
+	return t.settle("discard", via, paths, func(area *changes.Area, rest []string) error {
+		if area != nil {
+			if err := area.Discard(rest...); err != nil {
+				return err
+			}
+		}
+		return t.held().Discard(paths...)
+	})
 }
 
-func (t *Tracker) settle(action, via string, paths []string, do func(*changes.Area) error) error {
-	area, err := t.Area()
+// settle gives do what inReview returns.
+func (t *Tracker) settle(action, via string, paths []string, do func(*changes.Area, []string) error) error {
+	area, rest, err := t.inReview(paths)
 	if err != nil {
 		return err
 	}
 	details := map[string]any{"kind": "changes", "via": via, "paths": paths}
-	return t.audited(audit.Record{Kind: audit.KindApproval, Command: "changes " + action, Details: details}, func() error { return do(area) })
+	decision := audit.Record{Kind: audit.KindApproval, Command: "changes " + action, Details: details}
+	return t.audited(decision, func() error { return do(area, rest) })
 }
 
 // audited records a decision, and carries it out. On a full disk the order is the reverse, since the decision may be what

@@ -126,11 +126,10 @@ func (v *Viewer) review() (review, error) {
 	if err != nil {
 		return review{}, err
 	}
-	area, _ := v.tracker.Area() // it has just been used
 	digest := sha256.New()
 	patch := &headtail.Buffer{HeadLimit: maxDiff}
 	_, _ = fmt.Fprint(digest, list)
-	err = area.Diff(io.MultiWriter(digest, patch))
+	err = v.tracker.Diff(io.MultiWriter(digest, patch))
 	shown, _, omitted := patch.Ends()
 	return review{Changes: append([]changes.Change{}, list[:min(len(list), 10*listed)]...), Total: len(list), Diff: string(shown), Cut: omitted > 0,
 		Digest: fmt.Sprintf("%x", digest.Sum(nil))}, err

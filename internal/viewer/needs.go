@@ -2,6 +2,7 @@ package viewer
 
 import (
 	"context"
+	"io"
 	"syscall"
 
 	"bulkhead/backends"
@@ -38,7 +39,7 @@ type history interface {
 // tracker is part of tracking.Tracker.
 type tracker interface {
 	Pending(paths ...string) ([]changes.Change, error)
-	Area() (*changes.Area, error)
+	Diff(w io.Writer, paths ...string) error
 	Apply(via string, paths ...string) (changes.Result, error)
 	Discard(via string, paths ...string) error
 }

@@ -1,11 +1,13 @@
 package workspace
 
 import (
+	"cmp"
 	"fmt"
 	"os"
 	"path/filepath"
 	"slices"
 
+	"bulkhead/internal/config"
 	"bulkhead/internal/git"
 	"bulkhead/internal/guard/judge"
 	"bulkhead/internal/mounts"
@@ -112,9 +114,7 @@ func (s *Setup) separateNote() string {
 func (s *Setup) protectGit(r git.Repository) {
 	p := &s.Policy
 	dotGit := filepath.Join(p.Workspace, ".git")
-	if info, err := os.Lstat(dotGit); err != nil || info.IsDir() {
-		s.Redirects = append(s.Redirects, mounts.Quote(dotGit))
-	} else if info.Mode().IsRegular() {
+	if info, err := os.Lstat(dotGit); err == nil && info.Mode().IsRegular() {
 		// Whoever wrote the file, protecting it and what it leads to takes nothing but rights away.
 		s.protect(dotGit)
 	}
@@ -122,27 +122,47 @@ func (s *Setup) protectGit(r git.Repository) {
 		return
 	}
 	user := s.git.user.all()
+	s.GitConfigs = user
+	s.GitTemplates = gitTemplates(user, s.dirs.Home)
 	s.protectGitDir(r, slices.Concat(user, s.git.own))
 	for _, dir := range r.Submodules() {
 		module := git.Repository{Tree: p.Workspace, GitDir: dir, Common: dir}
 		own := module.Configs(s.dirs.Home)
 		if tree := git.Last(own[0].Settings, "core.worktree").Value; tree != "" {
 			module.Tree = git.ExpandPath(tree, s.dirs.Home, dir)
-			s.protect(filepath.Join(module.Tree, ".git"))
 		}
 		s.protectGitDir(module, slices.Concat(user, own))
 	}
+}
+
+func gitTemplates(user []git.Config, home string) []string {
+	templates := []string{cmp.Or(os.Getenv("GIT_TEMPLATE_DIR"), "/usr/share/git-core/templates")}
+	for _, file := range user {
+		if dir := git.Last(file.Settings, "init.templatedir").Value; dir != "" {
+			templates = append(templates, git.ExpandPath(dir, home, "/"))
+		}
+	}
+	return templates
 }
 
 func (s *Setup) protectGitDir(r git.Repository, configs []git.Config) {
 	hooks := filepath.Join(r.Common, "hooks")
 	s.protect(hooks)
 	for _, path := range s.protect(append(git.LinkedHooks(hooks), git.Obeyed(configs, r.Tree, s.dirs.Home)...)...) {
-		s.Protection.Obeyed = append(s.Protection.Obeyed, slices.Compact([]string{path, mounts.RealPath(path)})...)
+		if path != r.ConfigPath() && path != filepath.Join(r.GitDir, "config.worktree") { // the judge knows these by name
+			s.Protection.Obeyed = append(s.Protection.Obeyed, slices.Compact([]string{path, mounts.RealPath(path)})...)
+		}
 	}
-	quoted := mounts.Quote(r.Common)
-	s.Policy.ReadOnly = append(s.Policy.ReadOnly, quoted+"/worktrees/*/commondir", quoted+"/worktrees/*/gitdir", quoted+"/worktrees/*/config.worktree")
-	s.Redirects = append(s.Redirects, quoted+"/commondir")
+	// A worktree within the workspace has no mounts, so that `git worktree remove` works. To commands, any other looks
+	// abandoned, and its mounts also keep `git worktree prune` from it.
+	worktrees, _ := os.ReadDir(filepath.Join(r.Common, "worktrees"))
+	for _, worktree := range worktrees {
+		dir := filepath.Join(r.Common, "worktrees", worktree.Name())
+		tree := filepath.Dir(git.ExpandPath(git.Pointer(filepath.Join(dir, "gitdir")), s.dirs.Home, dir))
+		if within := policy.Beneath(tree, s.Policy.Workspace) && tree != s.Policy.Workspace; !within && (dir == r.GitDir || isDir(tree)) {
+			s.protect(filepath.Join(dir, "commondir"), filepath.Join(dir, "gitdir"))
+		}
+	}
 }
 
 // protect makes paths read-only, and returns the new ones. It leaves out those that commands could not write anyway, since
@@ -182,13 +202,61 @@ func (s *Setup) notice(format string, args ...any) {
 	}
 }
 
-// Redirecting reports whether what is at one of Setup.Redirects now would lead git astray. A .git directory would not, nor
-// would the .git file of a worktree that the host has added.
-func Redirecting(path string) bool {
-	info, err := os.Lstat(path)
-	if err != nil || filepath.Base(path) != ".git" {
-		return err == nil
+// findTracked takes the mount off each protected path that git tracks, since a checkout would stop halfway at it. The guard
+// gives such a directory a private copy, and looks after such a file by repair.
+func (s *Setup) findTracked() {
+	p, r := &s.Policy, s.git.repository
+	j := judge.New(s.Protection)
+	candidates := map[string]string{} // from the path in the index to the pattern
+	last := ""
+	for _, pattern := range p.ReadOnly {
+		path, literal := mounts.Rule{Pattern: pattern}.Literal()
+		info, err := os.Lstat(path)
+		if !literal || err != nil || !policy.Beneath(path, p.Workspace) || policy.Beneath(path, r.Common) {
+			continue
+		}
+		kind, _ := j.Kind(path, 0)
+		// Git obeys a script that it names at any moment, so that keeps its mount.
+		if kind == judge.Unasked && (info.IsDir() || info.Mode().IsRegular() && j.Tail(path) != "") && !s.hasRuleWithin(path) {
+			name, _ := filepath.Rel(r.Tree, path)
+			candidates[name] = pattern
+			last = max(last, name+"/\xff")
+		}
 	}
-	r, _ := git.At(filepath.Dir(path))
-	return !info.IsDir() && (policy.Beneath(r.GitDir, r.Tree) || !r.PointsBack())
+	if len(candidates) == 0 {
+		return
+	}
+	for entry := range r.Entries() {
+		if len(candidates) == 0 || entry.Path > last { // the index is sorted, and most of these names start with a dot
+			break
+		}
+		for name, pattern := range candidates {
+			if !policy.Beneath(entry.Path, name) {
+				continue
+			}
+			delete(candidates, name)
+			p.ReadOnly = slices.DeleteFunc(p.ReadOnly, func(other string) bool { return other == pattern })
+			// Claude Code keeps whole work trees in its directory, which a copy would cut off from their repository.
+			if path := filepath.Join(r.Tree, name); isDir(path) && !isDir(filepath.Join(path, "worktrees")) {
+				s.Tracked = append(s.Tracked, path)
+			}
+		}
+	}
 }
+
+// hasRuleWithin reports whether the profile may hide, or protect by a rule of its own, something in a directory.
+func (s *Setup) hasRuleWithin(dir string) bool {
+	own := 0
+	for _, rule := range mounts.Rules(s.Policy) {
+		switch {
+		case rule.Pattern == mounts.Quote(dir) && !rule.Hidden:
+			own++
+		case rule.Hidden && rule.Deep(), rule.Covers(dir), policy.Beneath(rule.Pattern, mounts.Quote(dir)):
+			return true
+		}
+	}
+	return own > 1 // the profile names it too, on top of the one that it extends
+}
+
+// Dirs returns the directories that the policy was fitted with.
+func (s Setup) Dirs() config.Dirs { return s.dirs }

@@ -106,6 +106,7 @@ func (s *Setup) addGitSettings() {
 	g.dir = filepath.Join(mounts.RealPath(s.dirs.Cache), "git", Key(p.Workspace)+"-"+string(p.Access))
 	g.copies = map[string]string{}
 	p.Write = append(p.Write, g.dir)
+	s.PrivateDir = g.dir
 
 	var global []git.Setting
 	for _, configs := range g.user.global {

@@ -13,6 +13,7 @@ import (
 	"bulkhead/backends"
 	"bulkhead/internal/config"
 	"bulkhead/internal/credentials"
+	"bulkhead/internal/git"
 	"bulkhead/internal/guard/judge"
 	"bulkhead/internal/mounts"
 	"bulkhead/policy"
@@ -21,11 +22,16 @@ import (
 // Setup is a policy fitted to this machine.
 type Setup struct {
 	Policy policy.Policy
-	// Redirects are patterns of files that would send the host's git to a config that a sandbox wrote, if Redirecting
-	// says so.
-	Redirects []string
 	// Protection is what the judge must know of the workspace.
 	Protection judge.Scope
+	// GitConfigs are the system's and the user's, which hold in every repository. GitTemplates are the directories that a
+	// new repository gets its hooks from.
+	GitConfigs   []git.Config
+	GitTemplates []string
+	// PrivateDir is a directory that commands can write, for their copies of protected files. It is empty if they get none.
+	PrivateDir string
+	// Tracked are the protected directories that git tracks, which get such a copy in place of a read-only mount.
+	Tracked []string
 	// Notices tell of parts of the user's set-up that will not work in the sandbox.
 	Notices []string
 
@@ -96,6 +102,9 @@ func Resolve(p policy.Policy, dirs config.Dirs) Setup {
 	})
 	s.lift(p.Write)
 	s.protectOurselves()
+	if p.Access == policy.ReadWrite && s.PrivateDir != "" {
+		s.findTracked()
+	}
 	return s
 }
 

@@ -183,16 +183,10 @@ func TestARepositoryOutsideIsGrantedOnlyIfItPointsBack(t *testing.T) {
 	m.write("main/.git/worktrees/one/HEAD", "ref: refs/heads/one\n")
 	m.write("main/.git/worktrees/one/gitdir", m.path("another/.git")+"\n")
 	m.expect("nothing", "main/.git/HEAD")
-	if !Redirecting(m.path("project/.git")) {
-		t.Error("a file that nothing vouches for passes")
-	}
 	m.write("main/.git/worktrees/one/gitdir", m.path("project/.git")+"\n")
 	m.expect("write", "main/.git/HEAD", "main/.git/worktrees/one/index")
 	m.expect("read", "project/.git", "main/.git/config", "main/.git/hooks/pre-commit", "main/.git/worktrees/one/commondir")
 	m.expect("nothing", "main/file")
-	if Redirecting(m.path("project/.git")) || Redirecting(m.path("main/.git")) {
-		t.Error("the host's own worktree would be moved aside")
-	}
 }
 
 func TestARepositoryThatAGitFileNamesInsideIsProtected(t *testing.T) {

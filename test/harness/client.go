@@ -208,6 +208,12 @@ func (c *Client) Stop() {
 	c.Close()
 }
 
+// Kill ends the server with SIGKILL, and waits until it is gone.
+func (c *Client) Kill() {
+	_ = c.Cmd.Process.Kill()
+	c.Close()
+}
+
 // Reply is a tool's result.
 type Reply struct {
 	Text    string

@@ -3,7 +3,6 @@ package integration
 import (
 	"fmt"
 	"os"
-	"path/filepath"
 	"strings"
 	"testing"
 
@@ -40,22 +39,22 @@ func TestProtectionIsRestoredBeforeTheNextCommand(t *testing.T) {
 
 func TestProtectionIsRestoredUnderARunningJob(t *testing.T) {
 	eachTarget(t, wholeSandboxes, func(t *testing.T, r *rig) {
-		r.Write(".git/config", "")
-		c := r.serve()
+		r.Write("locked", "")
+		c := r.serve(r.profile(`read_only = ["locked"]`)...)
 		job := c.Call("exec", harness.Args{"wait_ms": 1, "command": `touch started; until [ -e replaced ]; do sleep 0.01; done
-			while [ -w .git/config ]; do sleep 0.01; done; ./probe write .git/config`})
+			while [ -w locked ]; do sleep 0.01; done; ./probe write locked`})
 		harness.Eventually(t, "the job started", func() bool { return r.Exists("started") })
-		r.replace(".git/config", "# by the host\n")
+		r.replace("locked", "# by the host\n")
 		r.Write("replaced", "")
 		end := c.Call("interact", harness.Args{"job_id": job.Str("job_id"), "wait_ms": 50000})
 		want := 1
 		if r.closesAtLapse() {
 			want = 137
 		}
-		if end.Int("exit_code") != want || r.Read(".git/config") != "# by the host\n" {
+		if end.Int("exit_code") != want || r.Read("locked") != "# by the host\n" {
 			t.Fatal(end.Text)
 		}
-		harness.Contains(t, end.Text, ".git/config was replaced")
+		harness.Contains(t, end.Text, "locked was replaced")
 		harness.Contains(t, fmt.Sprint(end.Get("isolation.missing")), "protected_paths") // it could have used the moment
 		if next := c.Exec("true"); strings.Contains(fmt.Sprint(next.Get("isolation.missing")), "protected_paths") {
 			t.Error(next.Text)
@@ -71,62 +70,12 @@ func TestAReplacedRepositoryIsProtectedAgain(t *testing.T) {
 		r.Must(os.RemoveAll(r.Path(".git")))
 		r.Write(".git/config", "# new\n")
 		r.Write(".git/hooks/sample", "")
-		if reply := c.Exec("./probe write .git/config || ./probe write .git/hooks/pre-commit || ./probe rename .git old"); reply.Int("exit_code") != 1 {
+		if reply := c.Exec("./probe write .git/config; ./probe write .git/hooks/pre-commit || ./probe rename .git old"); reply.Int("exit_code") != 1 || r.Read(".git/config") != "# new\n" {
 			t.Error(reply.Text)
 		}
 		if reply := c.Exec("./probe write .git/index"); reply.Int("exit_code") != 0 {
 			t.Error(reply.Text)
 		}
-	})
-}
-
-func TestAFileThatRedirectsGitIsMovedAside(t *testing.T) {
-	eachTarget(t, sandboxes, func(t *testing.T, r *rig) {
-		check := func(name, said string) {
-			t.Helper()
-			if aside, _ := filepath.Glob(r.Path(name + ".planted-*")); r.Exists(name) || len(aside) == 0 {
-				t.Fatalf("%s is still in place: %s", name, said)
-			}
-			harness.Contains(t, said, name+" would redirect the host's git")
-		}
-		result, _ := r.sh("echo 'gitdir: elsewhere' >.git")
-		check(".git", result.Stderr)
-		result, _ = r.sh("mkdir elsewhere; ln -s elsewhere .git")
-		check(".git", result.Stderr)
-
-		r.Write(".git/config", "")
-		result, _ = r.sh("echo ../elsewhere >.git/commondir")
-		check(".git/commondir", result.Stderr)
-		// This job ends only if the file is moved while it runs.
-		check(".git/commondir", r.serve().Exec("echo ../elsewhere >.git/commondir; while [ -e .git/commondir ]; do sleep 0.01; done").Text)
-	})
-}
-
-func TestAProtectedNameThatAppearsIsReported(t *testing.T) {
-	eachTarget(t, sandboxes, func(t *testing.T, r *rig) {
-		result, _ := r.sh("mkdir .claude .vscode .git; echo {} >.mcp.json; echo >.git/config; mkdir .git/hooks")
-		for _, name := range []string{".claude", ".vscode", ".mcp.json", ".git/config", ".git/hooks"} {
-			harness.Contains(t, result.Stderr, name+" has appeared")
-		}
-		c := r.serve()
-		harness.Contains(t, c.Exec("mkdir .cursor").Text, ".cursor has appeared")
-		if next := c.Exec("./probe write .cursor/rules"); r.whole() && next.Int("exit_code") == 0 {
-			t.Errorf("it is still writable: %s", next.Text)
-		}
-	})
-}
-
-func TestWithoutMountsAChangeToAProtectedPathIsReported(t *testing.T) {
-	eachTarget(t, landlockAlone, func(t *testing.T, r *rig) {
-		r.Write(".git/config", "")
-		r.Write(".git/hooks/pre-commit", "")
-		result, _ := r.sh("echo inert >>.git/config; echo inert >>.git/hooks/pre-commit")
-		harness.Contains(t, result.Stderr, ".git/config changed", ".git/hooks changed")
-		c := r.serve()
-		if reply := c.Exec("cat .git/config .git/hooks/*; touch .git/index"); reply.Get("notices") != nil {
-			t.Error(reply.Text)
-		}
-		harness.Contains(t, c.Exec("touch .git/hooks/post-merge").Text, ".git/hooks changed")
 	})
 }
 
@@ -137,8 +86,18 @@ func TestWhatGitsConfigNamesIsProtectedToo(t *testing.T) {
 			r.Write(name, "")
 		}
 		r.must(`./probe write tools/other
-			for o in 'write tools/hooks/pre-commit' 'rename tools old' 'write shared.gitconfig' 'write .git/modules/lib/config' 'write .git/modules/lib/hooks/pre-commit'; do
+			for o in 'write tools/hooks/pre-commit' 'rename tools old' 'write shared.gitconfig' 'write .git/modules/lib/hooks/pre-commit'; do
 				if ./probe $o; then exit 1; fi
 			done`)
+	})
+}
+
+func TestANameThatOnlyTheProfileProtectsIsReportedWhenItAppears(t *testing.T) {
+	eachTarget(t, wholeSandboxes, func(t *testing.T, r *rig) {
+		c := r.serve(r.profile(`read_only = ["migrations"]`)...)
+		harness.Contains(t, c.Exec("mkdir migrations && touch migrations/first").Text, "migrations has appeared")
+		if next := c.Exec("./probe write migrations/second"); next.Int("exit_code") == 0 || !r.Exists("migrations/first") {
+			t.Error(next.Text)
+		}
 	})
 }

@@ -96,10 +96,12 @@ func (b *Backend) serve(stream net.Conn) {
 				go b.run(conn, frame.ID, start, "")
 			}
 		case wire.Script:
-			if script := string(frame.Body); script != "exit" { // which discards a spare shell
+			if script := string(frame.Body); script != wire.Dismissal {
 				go b.run(conn, frame.ID, gated[frame.ID], script)
 			}
-		case wire.Stop, wire.Cover, wire.Listen, wire.Shutdown:
+		case wire.Resume:
+			_ = conn.SendJSON(wire.Reply, frame.ID, true)
+		case wire.Stop, wire.Cover, wire.Listen, wire.Observe, wire.Pause, wire.Bequeath, wire.Shutdown:
 			_ = conn.SendJSON(wire.Reply, frame.ID, struct{}{})
 		}
 	}

@@ -91,18 +91,30 @@ func (s *standalone) lookPath(name, dir string, env []string) (found string) {
 // reap collects every child, the orphans that come to us included.
 func (s *standalone) reap() {
 	for {
-		var status syscall.WaitStatus
-		var usage syscall.Rusage
-		pid, err := syscall.Wait4(-1, &status, 0, &usage)
+		// This only waits. A child is collected under the activity's lock, so that none vanishes unnoticed.
+		err := unix.Waitid(unix.P_ALL, 0, nil, unix.WEXITED|unix.WNOWAIT, nil)
 		if errors.Is(err, unix.ECHILD) {
 			<-s.forked
 		}
-		if err != nil {
-			continue
+		if err == nil {
+			s.reapOne()
 		}
-		if p := s.markReaped(pid); p != nil {
-			p.exited <- exitOf(status, &usage)
-		}
+	}
+}
+
+func (s *standalone) reapOne() {
+	s.activity.mu.Lock()
+	defer s.activity.mu.Unlock()
+	var status syscall.WaitStatus
+	var usage syscall.Rusage
+	pid, _ := syscall.Wait4(-1, &status, syscall.WNOHANG, &usage)
+	if pid <= 0 { // a fork that failed has collected its own child
+		return
+	}
+	p := s.markReaped(pid)
+	s.activity.noteEnd(pid, p)
+	if p != nil {
+		p.exited <- exitOf(status, &usage)
 	}
 }
 

@@ -34,6 +34,9 @@ type process struct {
 	outputs  []*output
 	exited   chan wire.Exit
 	stopping sync.RWMutex // read-locked by each stop, so that the exit is told only once the whole tree is gone
+
+	// A gated shell is released when it gets a command, and dismissed when it is told to end without one.
+	released, dismissed atomic.Bool
 }
 
 // input copies a stream to the process.
@@ -131,6 +134,11 @@ func (p *process) feedInputs() {
 func (p *process) notice(frame wire.Frame) {
 	switch frame.Kind {
 	case wire.Script:
+		if string(frame.Body) == wire.Dismissal {
+			p.dismissed.Store(true)
+		} else {
+			p.released.Store(true)
+		}
 		go func() {
 			_, _ = p.gate.Write(frame.Body) // fails only if the shell is gone, which its exit tells
 			_ = p.gate.Close()

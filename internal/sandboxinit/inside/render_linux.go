@@ -286,8 +286,7 @@ func cover(covers mounts.Plan) error {
 	defer unix.Close(root)
 	r := renderer{root: root}
 	for _, m := range covers {
-		m.Source = m.Target // the host's paths are gone; the sandbox's own view has the same files
-		if err := r.mount(m, wire.Config{}); err != nil {
+		if err := r.coverOne(m); err != nil {
 			return fmt.Errorf("cover %s: %w", m.Target, err)
 		}
 	}

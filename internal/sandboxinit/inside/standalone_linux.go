@@ -44,6 +44,7 @@ type standalone struct {
 	temp    string       // removed at the end
 	shell   string
 
+	activity  activity
 	terminals []terminal    // opened before Landlock was applied; guarded by the server's lock
 	forked    chan struct{} // wakes the reaper when it has run out of children
 	accepted  atomic.Uint32 // counts connections, to name their streams
@@ -52,6 +53,7 @@ type standalone struct {
 // runStandalone waits for Configure, closes the sandbox off, and serves.
 func runStandalone(conn *wire.Conn) error {
 	s := &standalone{forked: make(chan struct{}, 1)}
+	s.activity.shells = map[int]thread{}
 	s.server = newServer(conn, s)
 
 	var preparing sync.WaitGroup
@@ -110,6 +112,15 @@ func (s *standalone) call(ctx context.Context, frame wire.Frame) {
 		handle(s.server, frame, func(port int) (any, error) { return nil, s.dial(ctx, frame.ID, port) })
 	case wire.Cover:
 		handle(s.server, frame, func(covers mounts.Plan) (any, error) { return nil, s.cover(covers) })
+	case wire.Observe:
+		s.server.answer(frame.ID, s.observe(), nil)
+	case wire.Pause:
+		s.pause()
+		s.server.answer(frame.ID, nil, nil)
+	case wire.Resume:
+		s.server.answer(frame.ID, s.resume(), nil)
+	case wire.Bequeath:
+		s.bequeath(frame)
 	default:
 		s.server.answer(frame.ID, nil, fmt.Errorf("unexpected call %d", frame.Kind))
 	}
@@ -122,6 +133,7 @@ func (s *standalone) shutDown([]*process) {
 	if !errors.Is(err, unix.ECHILD) {
 		_ = killAll(func() []procInfo { return descendants(os.Getpid()) })
 	}
+	s.writeTestament()
 	if s.temp != "" {
 		_ = os.RemoveAll(s.temp)
 	}

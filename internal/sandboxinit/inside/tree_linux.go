@@ -93,10 +93,16 @@ func childLister() func(pid int) []int {
 	return func(pid int) []int { return table[pid] }
 }
 
+// seesOwnProcesses is false in an init that failed to mount its own /proc. It sees the host's, where its number means
+// another process.
+func seesOwnProcesses() bool {
+	self, _ := os.Readlink("/proc/self")
+	return self == strconv.Itoa(os.Getpid())
+}
+
 // descendants lists the processes below root, parents first.
 func descendants(root int) (found []procInfo) {
-	// An init that failed to mount its own /proc sees the host's, where its number means another process.
-	if self, _ := os.Readlink("/proc/self"); self != strconv.Itoa(os.Getpid()) {
+	if !seesOwnProcesses() {
 		return nil
 	}
 	children := childLister()

@@ -38,6 +38,10 @@ const (
 	Cover                      // mounts.Plan -> nothing
 	Listen                     // ports -> nothing; each connection to one of them on the sandbox's loopback brings an Accepted
 	Dial                       // a port on the sandbox's loopback -> nothing; the call's id names the stream
+	Observe                    // nothing -> Activity
+	Pause                      // nothing -> nothing, once every command is stopped
+	Resume                     // nothing -> whether they all stayed stopped
+	Bequeath                   // Will -> nothing
 	Shutdown
 	Reply
 	Failed // Failure

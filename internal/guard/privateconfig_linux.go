@@ -1,0 +1,397 @@
+package guard
+
+import (
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"slices"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"bulkhead/internal/atomicfile"
+	"bulkhead/internal/git"
+	"bulkhead/internal/guard/held"
+	"bulkhead/internal/guard/judge"
+	"bulkhead/internal/mounts"
+	"bulkhead/internal/workspace"
+	"bulkhead/policy"
+)
+
+// privateConfig is the copy of a repository's config that commands get, without its logins. A symbolic link is mounted over
+// the host's file. Git follows it, and puts its lock file beside the copy, so every git command works.
+//
+// The copy is always the host's settings with the held ones on top. What a command changes in it goes to the host's file if
+// it is plain, and otherwise joins the held ones. All sandboxes of a workspace share one copy.
+type privateConfig struct {
+	host, copy string
+	// notes is the file for its configNotes, out of commands' reach.
+	notes    string
+	attached bool
+	// seen holds the stamps of the host's file, the copy and the held store when they last agreed.
+	seen [3]held.Stamp
+}
+
+// configNotes is what the host's file and the copy held when they last agreed, which tells who has changed what since.
+type configNotes struct {
+	Version    int
+	View, Copy []byte
+}
+
+const notesVersion = 1
+
+func (g *Guard) preparePrivateCopies() {
+	if g.setup.PrivateDir == "" {
+		return
+	}
+	for _, c := range g.covers.files {
+		g.addPrivateConfig(c.Match)
+	}
+	for _, path := range g.setup.Tracked {
+		g.addPrivateDir(path)
+	}
+}
+
+// privatePaths returns where the copy of a host's path goes, and where the notes on it do.
+func (g *Guard) privatePaths(host string) (copy, notes string) {
+	name := filepath.Base(host) + "-" + workspace.Key(host)
+	return filepath.Join(g.setup.PrivateDir, name), filepath.Join(g.store.Dir(), "copies", string(g.setup.Policy.Access)+"-"+name)
+}
+
+// addPrivateConfig returns the private copy of a protected file, if it is a config that should have one.
+func (g *Guard) addPrivateConfig(match mounts.Match) *privateConfig {
+	if c := g.configs[match.Real]; c != nil || g.setup.PrivateDir == "" || match.Dir || match.Hidden {
+		return c
+	}
+	if kind, _ := g.judge().Kind(match.Real, 0); kind != judge.Config {
+		return nil
+	}
+	c := &privateConfig{host: match.Real}
+	c.copy, c.notes = g.privatePaths(c.host)
+	// Where commands cannot write the repository, a copy serves only to keep logins from them.
+	if g.setup.Policy.Access != policy.ReadWrite && !git.ReadConfig(c.host).HoldsLogin() {
+		return nil
+	}
+	if err := g.syncConfig(c); err != nil {
+		g.report.say("%s is read-only in the sandbox, since it could not be copied: %v", c.host, err)
+		return nil
+	}
+	g.configs[c.host] = c
+	return c
+}
+
+func (g *Guard) attachPrivateCopies() {
+	// A config in a tree that is read-only anyway has no cover.
+	if r := g.scope.Repository; g.setup.Policy.Access != policy.ReadWrite {
+		for _, dir := range append(r.Submodules(), r.Common) {
+			match, exists := mounts.Rule{}.At(filepath.Join(dir, "config"))
+			if _, granted := g.grants.Holder(match.Real); exists && granted {
+				g.addPrivateConfig(match)
+			}
+		}
+	}
+	var configs []*privateConfig
+	for _, c := range g.configs {
+		configs = append(configs, c)
+	}
+	g.attachConfigs(configs...)
+	for _, dir := range g.dirs {
+		g.attachDir(dir)
+	}
+}
+
+func (g *Guard) attachConfigs(configs ...*privateConfig) {
+	configs = slices.DeleteFunc(configs, func(c *privateConfig) bool { return c == nil })
+	var plan mounts.Plan
+	for _, c := range configs {
+		m := mounts.Mount{Kind: mounts.Bind, Source: c.copy, Target: insidePath(g.grants, c.host)}
+		if g.setup.Policy.Access == policy.ReadWrite {
+			m.Kind = mounts.Link
+			makeLink(c.copy)
+		}
+		plan = append(plan, m)
+	}
+	attached := len(plan) > 0 && g.sandbox.Mounts && g.sandbox.Init.Cover(plan) == nil
+	for _, c := range configs {
+		if c.attached = attached; !attached && git.ReadConfig(c.host).HoldsLogin() {
+			g.report.say("commands can read the login in %s, which this sandbox cannot cover with a copy", c.host)
+		}
+	}
+}
+
+// makeLink makes the link to a copy that the init mounts. If that fails, so does the mount.
+func makeLink(copy string) {
+	if target, _ := os.Readlink(copy + mounts.LinkSuffix); target != copy {
+		_, _ = held.Swap(copy+mounts.LinkSuffix, held.NewFile(fs.ModeSymlink, copy))
+	}
+}
+
+// insidePath returns where commands see a path of the host.
+func insidePath(grants mounts.Plan, path string) string {
+	holder, _ := grants.Holder(path)
+	relative, _ := filepath.Rel(holder.Source, path) // both are absolute
+	return filepath.Join(holder.Target, relative)
+}
+
+func (g *Guard) stampsOf(c *privateConfig) [3]held.Stamp {
+	return [3]held.Stamp{held.StampAt(c.host), held.StampAt(c.copy), g.store.Stamp()}
+}
+
+// hasSettingsToMerge reports whether a command has changed a copy. Merging replaces the host's file, so it takes a pause.
+func (g *Guard) hasSettingsToMerge() bool {
+	for _, c := range g.configs {
+		if c.attached && g.repairs && held.StampAt(c.copy) != c.seen[1] {
+			if mine := held.Look(c.copy); mine.Text != string(readNotes[configNotes](c.notes).Copy) {
+				return true
+			}
+		}
+	}
+	return false
+}
+
+func (g *Guard) mergeSettings() {
+	g.mayMerge = true
+	g.syncConfigs()
+	g.mayMerge = false
+}
+
+func (g *Guard) syncConfigs() {
+	for _, c := range g.configs {
+		_, suspect := g.suspects[c.host]
+		if !c.attached || suspect || g.stampsOf(c) == c.seen {
+			continue
+		}
+		before := [2]mounts.FileID{c.seen[0].ID, held.StampAt(c.copy).ID}
+		if err := g.syncConfig(c); err != nil {
+			c.seen = g.stampsOf(c) // no new try until something changes
+			g.report.say("git's settings in the sandbox could not be brought in line with %s: %v", c.host, err)
+		}
+		after := [2]mounts.FileID{held.StampAt(c.host).ID, held.StampAt(c.copy).ID}
+		if g.setup.Policy.Access != policy.ReadWrite && !g.closed && after != before {
+			g.attachConfigs(c) // a bind goes by the inodes at both ends
+		}
+	}
+}
+
+func (g *Guard) syncPrivateCopies(when moment) {
+	g.syncConfigs()
+	for _, dir := range g.dirs {
+		if dir.attached && (when != running || g.workspaceTouched) {
+			g.syncDir(dir)
+		}
+	}
+	g.workspaceTouched = false
+}
+
+func readNotes[Notes any](path string) (notes Notes) {
+	var header struct{ Version int }
+	data, _ := os.ReadFile(path) // without notes, the copy is made afresh
+	if json.Unmarshal(data, &header) == nil && header.Version == notesVersion {
+		_ = json.Unmarshal(data, &notes)
+	}
+	return notes
+}
+
+func writeNotes(path string, notes any) error {
+	data, _ := json.Marshal(notes) // plain data
+	if err := os.MkdirAll(filepath.Dir(path), 0o700); err != nil {
+		return err
+	}
+	return atomicfile.Write(path, data, 0o600)
+}
+
+// errLater means that a config is in use, and that the next look will try again.
+var errLater = errors.New("later")
+
+// syncConfig brings the host's file, the copy and the held settings in line.
+func (g *Guard) syncConfig(c *privateConfig) error {
+	stamps := g.stampsOf(c)
+	state := g.readConfigState(c)
+	if !state.host.Exists() {
+		return nil
+	}
+	if !state.agrees() {
+		err := g.lockStore()
+		if err == nil {
+			err = withGitLock(c.copy, func() error { return g.reconcile(c, g.readConfigState(c)) })
+		}
+		if errors.Is(err, errLater) {
+			return nil
+		}
+		return err // the next look takes the new stamps
+	}
+	if !state.host.Recent && !state.mine.Recent {
+		c.seen = stamps
+	}
+	return nil
+}
+
+// configState is everything that bears on one private config.
+type configState struct {
+	host, mine held.File
+	notes      configNotes
+	hostsOwn   []git.Setting // with their logins
+	view       []git.Setting // without
+	viewText   string
+	overrides  []git.Change
+}
+
+func (g *Guard) readConfigState(c *privateConfig) configState {
+	s := configState{mine: held.Look(c.copy), notes: readNotes[configNotes](c.notes)}
+	s.setHost(held.Look(c.host))
+	if item, ok := g.store.Get(c.host); ok && g.setup.Policy.Access == policy.ReadWrite {
+		s.overrides = item.Settings
+	}
+	return s
+}
+
+func (s *configState) setHost(host held.File) {
+	s.host, s.viewText = host, host.Text
+	s.hostsOwn, _ = git.Parse(host.Text)
+	s.view = git.WithoutLogins(s.hostsOwn)
+	if (git.Config{Text: host.Text, Settings: s.hostsOwn}).HoldsLogin() {
+		s.viewText = git.Format(s.view) // without comments, which may hold an old login
+	}
+}
+
+func (s *configState) agrees() bool {
+	mine, _ := git.Parse(s.mine.Text)
+	wanted, _ := git.Parse(git.Edit(s.viewText, s.overrides))
+	unchanged := s.mine.Text == string(s.notes.Copy) && s.viewText == string(s.notes.View)
+	return s.mine.Exists() && s.mine.Mode.IsRegular() && unchanged && len(git.Diff(mine, wanted)) == 0
+}
+
+// withGitLock calls do while holding the lock that git takes to change a config. It does not wait, since the git that
+// holds the lock may be paused.
+func withGitLock(config string, do func() error) error {
+	const abandonedAfter = 10 * time.Second
+	return held.InParent(config, func(dir int, name string) error {
+		lock := name + ".lock"
+		if stamp := held.StampAt(config + ".lock"); stamp != (held.Stamp{}) && time.Since(time.Unix(0, stamp.Changed)) > abandonedAfter {
+			_ = unix.Unlinkat(dir, lock, 0)
+		}
+		if err := unix.Mknodat(dir, lock, unix.S_IFREG|0o600, 0); errors.Is(err, unix.EEXIST) {
+			return errLater
+		} else if err != nil {
+			return err
+		}
+		return errors.Join(do(), unix.Unlinkat(dir, lock, 0))
+	})
+}
+
+func (g *Guard) reconcile(c *privateConfig, s configState) error {
+	if e, known := g.ledger[c.host]; known && !e.Same(s.host) {
+		return errLater // it has not been vetted yet
+	}
+	j := g.judge()
+	merges, overrides, fresh := s.split(func(setting git.Setting) bool { return j.Plain(filepath.Dir(c.host), setting) })
+	if g.setup.Policy.Access != policy.ReadWrite {
+		merges, overrides, fresh = nil, nil, nil
+	}
+	if len(merges) > 0 {
+		if !g.mayMerge && c.attached {
+			return errLater
+		}
+		merged, err := g.merge(c, s, merges)
+		if err != nil {
+			return err
+		}
+		s.setHost(merged)
+	}
+	if err := g.holdSettings(c, s.overrides, overrides, fresh); err != nil {
+		return err
+	}
+	text := git.Edit(s.viewText, overrides)
+	if !s.mine.Same(held.NewFile(0, text)) {
+		if _, err := swap(c.copy, held.NewFile(0o600, text)); err != nil {
+			return err
+		}
+	}
+	return writeNotes(c.notes, configNotes{Version: notesVersion, View: []byte(s.viewText), Copy: []byte(text)})
+}
+
+// split sorts what commands have changed in the copy into what goes to the host, and what stays private. fresh names the
+// private keys that are new. Where the host has changed a key too, the host's value stands.
+func (s *configState) split(plain func(git.Setting) bool) (merges, overrides []git.Change, fresh []string) {
+	given, _ := git.Parse(string(s.notes.Copy))
+	lastView, _ := git.Parse(string(s.notes.View))
+	mine, unreadable := git.Parse(s.mine.Text)
+	view, hosts := git.ByKey(s.view), git.ByKey(s.hostsOwn)
+	hostChanged := map[string]bool{}
+	for _, change := range git.Diff(lastView, s.view) {
+		hostChanged[change.Key] = s.notes.Version != 0
+	}
+	var changes []git.Change
+	// A copy that has been emptied or broken says nothing about what the repository should be.
+	if s.notes.Version != 0 && unreadable == nil && s.mine.Mode.IsRegular() && len(mine) > 0 {
+		changes = git.Spell(git.Diff(given, mine), s.mine.Text)
+	}
+	isNew := map[string]bool{}
+	for _, change := range changes {
+		isNew[change.Key] = true
+	}
+	for _, change := range override(s.overrides, changes) {
+		active := slices.ContainsFunc(slices.Concat(change.Settings, hosts[change.Key]), func(s git.Setting) bool { return !plain(s) })
+		switch {
+		case hostChanged[change.Key] || slices.Equal(change.Settings, view[change.Key]):
+		case !active && isNew[change.Key]:
+			merges = append(merges, change)
+		default:
+			overrides = append(overrides, change)
+			if isNew[change.Key] {
+				fresh = append(fresh, change.Spelt())
+			}
+		}
+	}
+	return merges, overrides, fresh
+}
+
+// merge makes changes in the host's config, and returns the new file. An address that a command has only moved, as
+// `git remote rename` does, keeps its login.
+func (g *Guard) merge(c *privateConfig, s configState, changes []git.Change) (held.File, error) {
+	withLogin := map[string]string{}
+	for _, setting := range s.hostsOwn {
+		if clean, kept := git.WithoutLogin(setting); kept && clean.Value != setting.Value {
+			withLogin[clean.Value] = setting.Value
+		}
+	}
+	for _, change := range changes {
+		for i, setting := range change.Settings {
+			if original, had := withLogin[setting.Value]; had && setting.IsAddress() {
+				change.Settings[i].Value = original
+			}
+		}
+	}
+	text := git.Edit(s.host.Text, changes)
+	err := g.store.EditConfig(c.host, func(host held.File) (string, error) {
+		if !host.Same(s.host) {
+			return "", errLater
+		}
+		return text, nil
+	})
+	if err != nil {
+		return held.File{}, fmt.Errorf("save the settings: %w", err)
+	}
+	merged := held.NewFile(s.host.Mode, text)
+	g.noteRewritten(c.host, merged)
+	return merged, nil
+}
+
+func (g *Guard) holdSettings(c *privateConfig, before, now []git.Change, fresh []string) error {
+	switch {
+	case len(fresh) == 0 && len(before) == len(now):
+		return nil
+	case len(now) == 0:
+		return g.store.Drop(c.host)
+	}
+	if len(fresh) > 0 {
+		if g.report.settings == nil {
+			g.report.settings = map[string][]string{}
+		}
+		g.report.settings[c.host] = fresh
+	}
+	return g.hold(held.Item{Path: c.host, Reason: "git settings that may run programs", Settings: now}, "")
+}
