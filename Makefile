@@ -8,10 +8,10 @@ PREFIX ?= /usr/local
 SETS ?= test
 BENCH ?= .
 FUZZTIME ?= 20s
-TAGS = libseccomp,conformance,dist,guest,kubenode,peers,soak,tools,wine
+TAGS = libseccomp,conformance,dist,guest,kubenode,peers,soak,toolchains,tools,wine
 INSTALL = @scripts/install-tools
 
-.PHONY: build install tools test test-quick lint race fuzz soak bench test-conformance test-peers test-vm test-kubernetes test-wine dist test-dist
+.PHONY: build install tools test test-quick lint race fuzz soak bench test-conformance test-peers test-toolchains test-vm test-kubernetes test-wine dist test-dist
 
 build:
 	go build -o bin/bulkhead ./cmd/bulkhead
@@ -65,6 +65,13 @@ test-conformance:
 test-peers:
 	$(INSTALL) test peers
 	go test -count=1 -tags peers ./test/compat
+
+# These have a directory of their own, so that their node and python3 do not stand in front of the system's in other tests.
+test-toolchains: export BULKHEAD_TOOLS := $(BULKHEAD_TOOLS)-real
+test-toolchains: export PATH := $(BULKHEAD_TOOLS)/bin:$(BULKHEAD_TOOLS)/lib/dotnet:$(PATH)
+test-toolchains:
+	$(INSTALL) toolchains
+	go test -count=1 -tags tools,toolchains -timeout 30m -run 'TestRealTools|TestOtherPeoplesSuites' ./test/tools
 
 test-vm:
 	$(INSTALL) vm

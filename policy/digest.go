@@ -75,6 +75,7 @@ func (h Home) encoding() object {
 		{"At", h.At},
 		{"Sealed", h.Sealed},
 		{"Shared", h.Shared},
+		{"Settings", h.Settings},
 		{"Env", slices.Sorted(maps.Keys(h.Env))},
 	}
 }
@@ -120,6 +121,7 @@ func (l Limits) encoding() object {
 		{"Total", l.Total.encoding()},
 		{"FileSize", l.FileSize},
 		{"TmpSize", l.TmpSize},
+		optional("DefaultTotals", l.DefaultTotals),
 	}...)
 }
 

@@ -21,6 +21,8 @@ type Home struct {
 	// Shared are directories of the host that are readable at SharedPath. The private home has links to their entries
 	// where the tools look for them, and new entries go beside those links.
 	Shared []string
+	// Settings name the files in Dir that are copies of the user's own, less their logins.
+	Settings []string
 	// Env replaces variables of Policy.Env in a sandbox that shows the home at At. An empty value removes one.
 	Env map[string]string
 }
@@ -29,7 +31,7 @@ type Home struct {
 func SharedPath(dir string) string { return filepath.Join(".bulkhead", "host", dir) }
 
 func (h Home) clone() Home {
-	h.Shared, h.Env = slices.Clone(h.Shared), maps.Clone(h.Env)
+	h.Shared, h.Settings, h.Env = slices.Clone(h.Shared), slices.Clone(h.Settings), maps.Clone(h.Env)
 	return h
 }
 

@@ -91,7 +91,7 @@ func (p Policy) Exceeds(ceiling Policy) (wider []string) {
 	check("the timeout", looser(p.Timeout, c.Timeout))
 	l, cl := p.Limits, c.Limits
 	check("limits", looser(l.Memory, cl.Memory) || looser(l.CPUs, cl.CPUs) || looser(l.Pids, cl.Pids) || l.Total != cl.Total ||
-		looser(l.FileSize, cl.FileSize) || looser(l.TmpSize, cl.TmpSize))
+		looser(l.FileSize, cl.FileSize) || looser(l.TmpSize, cl.TmpSize) || (cl.DefaultTotals && !l.DefaultTotals))
 	r, cr := p.Rules, c.Rules
 	levels := []string{"", "permissive", "moderate", "strict"}
 	check("blocked commands", !subset(cr.Block, r.Block))

@@ -84,6 +84,8 @@ type Limits struct {
 	Total     Resources // all jobs together
 	FileSize  Size      // any one file that a command writes
 	TmpSize   Size      // the private /tmp
+	// DefaultTotals gives memory and processes a total that is taken from the machine's size, where Total has none.
+	DefaultTotals bool
 }
 
 // Resources are the limits that take a cgroup.

@@ -70,6 +70,8 @@ type limitsTable struct {
 	TotalPids   *int64         `toml:"total_pids"`
 	FileSize    *tomlfile.Size `toml:"file_size"`
 	TmpSize     *tomlfile.Size `toml:"tmp_size"`
+
+	DefaultTotals *bool `toml:"default_totals"`
 }
 
 func (t limitsTable) over(l *policy.Limits) {
@@ -78,6 +80,7 @@ func (t limitsTable) over(l *policy.Limits) {
 			*field = size.Bytes
 		}
 	}
+	set(&l.DefaultTotals, t.DefaultTotals)
 	set(&l.CPUs, t.CPUs)
 	set(&l.Pids, t.Pids)
 	set(&l.Total.CPUs, t.TotalCPUs)

@@ -10,7 +10,7 @@ set -euo pipefail
 stage=$1
 export BULKHEAD_VM_ROW=$2 BULKHEAD_TEST_RESULTS=/var/tmp/bulkhead-results
 export PATH=/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin
-# Sets cgroups, user, packages, flags, BULKHEAD_TEST_LACKS, BULKHEAD_TEST_TARGETS and CI.
+# Sets cgroups, confine, user, packages, flags, BULKHEAD_TEST_LACKS, BULKHEAD_TEST_TARGETS and CI.
 # shellcheck source=/dev/null
 . "$stage/rows/$BULKHEAD_VM_ROW"
 cg=/sys/fs/cgroup
@@ -85,6 +85,30 @@ set_up_cgroups() {
 	esac
 }
 
+# set_up_confinement leaves in $as_user the command that starts a test binary as the user.
+set_up_confinement() {
+	as_user=(setpriv --reuid "$uid" --regid "$gid" --clear-groups)
+	case $confine in
+	apparmor)
+		# As in Ubuntu's unprivileged_userns profile, a user namespace can be made, and has no capability.
+		mount -t securityfs securityfs /sys/kernel/security
+		echo 'profile restricted flags=(attach_disconnected) {
+			deny capability, network, unix, signal, ptrace, mount, umount, pivot_root, /{,**} rwlkmix,
+		}' | apparmor_parser --replace --skip-cache --config-file /dev/null
+		as_user+=(aa-exec --profile restricted --)
+		;;
+	docker)
+		# The container has Docker's default seccomp profile, capabilities and masked paths, and this guest's programs.
+		dockerd --iptables=false --bridge=none --storage-driver=vfs --exec-opt native.cgroupdriver=cgroupfs >/var/log/docker 2>&1 &
+		for _ in {1..120}; do docker version >/dev/null 2>&1 && break || sleep 1; done
+		tar -C / -c bin sbin lib lib64 etc tmp | docker import - guest >/dev/null || { tail /var/log/docker; exit 1; }
+		env >/run/environment
+		as_user=(sh -c 'exec docker run --workdir "$PWD" "$@"' - --rm --init --network none --user "$uid:$gid" --env-file /run/environment
+			--volume /usr:/usr:ro --volume "$stage:$stage:ro" --volume /var/tmp:/var/tmp --volume "$HOME:$HOME" guest)
+		;;
+	esac
+}
+
 install_programs
 id "$user" >/dev/null 2>&1 || useradd --create-home "$user"
 IFS=: read -r _ _ uid gid _ HOME _ < <(getent passwd "$user")
@@ -98,6 +122,7 @@ if [ -e "$stage/bin/bulkhead" ]; then
 	chmod a+x "$BULKHEAD_BIN"
 fi
 set_up_cgroups
+set_up_confinement
 
 echo "# $BULKHEAD_VM_ROW: Linux $(uname -r), cgroups $cgroups, user $user"
 status=0
@@ -105,7 +130,7 @@ for package in "${packages[@]}"; do
 	cd "$stage/src/$package"
 	chmod a+x package.test
 	start=$SECONDS verdict='ok  '
-	"${enter[@]}" setpriv --reuid "$uid" --regid "$gid" --clear-groups ./package.test "${flags[@]}" </dev/null ||
+	"${enter[@]}" "${as_user[@]}" ./package.test "${flags[@]}" </dev/null ||
 		verdict=FAIL status=1
 	printf '%s\t%s\t%ds\n' "$verdict" "$package" $((SECONDS - start))
 done

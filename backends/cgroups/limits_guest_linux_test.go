@@ -143,3 +143,29 @@ func refusalNamesTheFix(r *rig) {
 		r.t.Error("with no limit the command should run")
 	}
 }
+
+func defaultTotals(r *rig) {
+	if r.backend == "cgroups" { // its profiles set limits of their own
+		return
+	}
+	_, receipt := r.RunWithReceipt(r.flags("", "-c", "true")...)
+	harness.Contains(r.t, receipt.Enforced[policy.Memory], "for all jobs")
+	harness.Contains(r.t, receipt.Enforced[policy.Pids], "for all jobs")
+	const outgrow = `exec dd if=/dev/zero of=/dev/null count=1 bs=$(awk '/^MemTotal/ { print int($2 * 0.9) }' /proc/meminfo)K`
+	result, receipt := r.RunWithReceipt(r.flags("", "-c", outgrow)...)
+	if receipt.Outcome.Reason != "oom" {
+		r.t.Errorf("a runaway ended with %+v", result)
+	}
+	harness.Contains(r.t, result.Stderr, "total_memory")
+	if _, receipt = r.RunWithReceipt(r.flags("default_totals = false", "-c", "true")...); receipt.Enforced[policy.Memory] != "" {
+		r.t.Errorf("switched off, the receipt has %q", receipt.Enforced[policy.Memory])
+	}
+}
+
+func runsWithoutDefaultTotals(r *rig) {
+	result, receipt := r.RunWithReceipt(r.flags("", "-c", "true")...)
+	if result.Code != 0 || receipt.Enforced[policy.Memory] != "" {
+		r.t.Errorf("got %+v, with %q", result, receipt.Enforced[policy.Memory])
+	}
+	harness.Contains(r.t, receipt.Missing[policy.Memory], "cgroup")
+}

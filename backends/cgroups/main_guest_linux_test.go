@@ -47,12 +47,16 @@ func TestRow(t *testing.T) {
 		run("RefusalNamesTheFix", "cgroups", refusalNamesTheFix)
 	}
 	if lacks("cgroups") {
+		if last != "cgroups" {
+			run("NoDefaultTotals", last, runsWithoutDefaultTotals)
+		}
 		return
 	}
 	for _, backend := range usable {
 		run("OOMEndsOneJob", backend, oomEndsOneJob)
 	}
 	run("TotalMemory", last, totalMemory)
+	run("DefaultTotals", last, defaultTotals)
 	run("Pids", last, pidsLimit)
 	run("CPU", last, cpuLimit)
 	run("Run", "cgroups", runIsLimitedFromItsStart)

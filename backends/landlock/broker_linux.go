@@ -16,6 +16,7 @@ import (
 // namespaces.
 func openWithoutNamespaces(ctx context.Context, spec backends.Spec, config wire.Config, abi int, gap backends.Gap) (backends.Sandbox, error) {
 	config = unmounted(config, abi)
+	config.Plan = config.Plan.Unmounted(spec.Policy.Home)
 	mounts.LinkGrants(spec.Policy)
 	sandbox, err := openBrokered(ctx, spec, config)
 	unavailable, noBroker := errors.AsType[*backends.Unavailable](err)
@@ -37,7 +38,6 @@ func openWithoutNamespaces(ctx context.Context, spec backends.Spec, config wire.
 }
 
 func unmounted(config wire.Config, abi int) wire.Config {
-	config.Plan = config.Plan.Unmounted()
 	config.HostProc = true
 	config.Landlock = abi
 	return config

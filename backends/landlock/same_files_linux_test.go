@@ -5,6 +5,7 @@ import (
 	"io"
 	"os"
 	"os/exec"
+	"slices"
 	"strconv"
 	"strings"
 	"syscall"
@@ -195,4 +196,9 @@ func TestSameSignals(t *testing.T) {
 	check(cmd.Process.Signal(unix.SIGTERM))
 	expect(t, cmd.Wait(), "signal: terminated")
 	expect(t, unix.Kill(cmd.Process.Pid, 0), unix.ESRCH)
+}
+
+func TestSameRootListing(t *testing.T) {
+	names := must(os.ReadDir("/"))
+	expect(t, slices.ContainsFunc(names, func(entry os.DirEntry) bool { return entry.Name() == "usr" }), true)
 }

@@ -145,8 +145,9 @@ func (b *broker) link(c *call, from, to target, flags int) reply {
 	if granted := b.view.access(p.path); !granted.canWrite() {
 		return outcome(cannotCreate(p, granted))
 	}
-	// A second name would get round the first one's protection. Mounts say EXDEV, at which tools make a copy.
-	if !b.view.access(path).canWrite() {
+	// A second name would get round the first one's protection, and a cache's links would dangle in the workspace. Mounts
+	// say EXDEV, at which tools make a copy.
+	if !b.view.access(path).canWrite() || b.view.inGuarded(path) != b.view.inGuarded(p.path) {
 		return outcome(unix.EXDEV)
 	}
 	return outcome(unix.Linkat(unix.AT_FDCWD, ownPath(file), p.dir, p.entry(), unix.AT_SYMLINK_FOLLOW))

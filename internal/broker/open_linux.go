@@ -40,7 +40,7 @@ func (b *broker) open(c *call, t target, flags openFlags, mode uint64) reply {
 		return outcome(err)
 	}
 	onlyReads := !flags.modifies() && !flags.creates()
-	if err != nil || (onlyReads && !screened && !b.view.worthResolving(text) && !mayBeTerminal(text)) {
+	if err != nil || (onlyReads && !screened && !b.view.worthResolving(text) && !mayBeTerminal(text) && !mayBeRoot(text)) {
 		return proceed()
 	}
 	p, err := b.locate(c, t, text)
@@ -50,6 +50,10 @@ func (b *broker) open(c *call, t target, flags openFlags, mode uint64) reply {
 	defer p.close()
 	if r, isTerminal := b.openTerminal(c, p, flags, screened); isTerminal {
 		return r
+	}
+
+	if p.path == "/" && onlyReads { // Landlock cannot grant its listing without those of all beneath it
+		return b.openFor(c, p, flags, mode)
 	}
 
 	granted := b.view.access(p.path)
@@ -79,6 +83,9 @@ func (b *broker) open(c *call, t target, flags openFlags, mode uint64) reply {
 	}
 	return b.openFor(c, p, flags, mode)
 }
+
+// mayBeRoot reports whether a path is made of slashes and dots alone.
+func mayBeRoot(text string) bool { return text != "" && strings.Trim(text, "/.") == "" }
 
 // refusal is the error for a change that is not allowed. As in the kernel, a call that must make a new entry hears
 // first that there is one: `mkdir -p` depends on that.

@@ -61,6 +61,9 @@ func newView(config Config, plan mounts.Plan) *view {
 		if m.Kind == mounts.Hide {
 			v.carved = append(v.carved, m.Source)
 		}
+		if m.Role == mounts.StandIn {
+			m = v.replace(m)
+		}
 		v.add(m)
 	}
 	return v
@@ -77,8 +80,7 @@ func (v *view) cover(covers mounts.Plan) error {
 	defer v.mu.Unlock()
 	for _, m := range covers {
 		if replacesFile(m) {
-			v.links[m.Target] = m.Source
-			m = mounts.Mount{Kind: mounts.Protect, Source: m.Target}
+			m = v.replace(m)
 		}
 		if m.Kind == mounts.Hide && !v.inCarved(m.Source) {
 			v.screening.Store(true)
@@ -86,6 +88,12 @@ func (v *view) cover(covers mounts.Plan) error {
 		v.add(m)
 	}
 	return nil
+}
+
+// replace makes a path behave as a link to another file, and returns the cover that keeps it so.
+func (v *view) replace(m mounts.Mount) mounts.Mount {
+	v.links[m.Target] = m.Source
+	return mounts.Mount{Kind: mounts.Protect, Source: m.Target}
 }
 
 // replacesFile reports whether a cover shows another file in the place of the host's. The broker does so with a link.
@@ -164,11 +172,13 @@ func (v *view) access(path string) access {
 		return readOnly
 	case slices.Contains(kinds, mounts.Protect):
 		return protected
-	case policy.BeneathAny(path, v.config.Guarded):
+	case v.inGuarded(path):
 		return guarded
 	}
 	return native
 }
+
+func (v *view) inGuarded(path string) bool { return policy.BeneathAny(path, v.config.Guarded) }
 
 // coversOver lists the kinds of cover on a path and on the directories above it.
 func (v *view) coversOver(path string) (kinds []mounts.Kind) {

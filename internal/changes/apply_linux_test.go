@@ -184,7 +184,7 @@ func TestNestedRepositories(t *testing.T) {
 	f.job(`echo 2 > f; git commit -qam two
 		for r in good bad; do git init -q $r; echo 1 > $r/f; git -C $r add f; git -C $r commit -qm one; done
 		git -C good remote add origin https://example.invalid/r; git -C good branch hooks/config
-		git -C bad config core.fsmonitor true; echo true > bad/.git/hooks/pre-commit; echo ../x > bad/.git/commondir
+		git -C bad config core.fsmonitor ./monitor; echo true > bad/.git/hooks/pre-commit; echo ../x > bad/.git/commondir
 		git init -q --bare bare; git -C bare config alias.x '!true'; rm -r bare/hooks; ln -s ../good bare/hooks
 		mkdir file link later; echo 'gitdir: ../bare' > file/.git; ln -s ../bare link/.git; cp bare/config later`)
 	equal(t, shell(t, f.patched(), "cat f good/f"), "2\n1\n")

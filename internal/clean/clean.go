@@ -131,13 +131,24 @@ func findHomes(o Options, known map[string]string) (items []Item) {
 	dir := filepath.Join(o.Dirs.Cache, "homes")
 	homes, _ := os.ReadDir(dir) // there is none before the first command
 	for _, home := range homes {
+		if !home.IsDir() {
+			continue
+		}
 		key, _, _ := strings.Cut(home.Name(), "-")
 		path := filepath.Join(dir, home.Name())
-		item := Item{Kind: Homes, Path: path, Workspace: known[key], remove: func() error { return platform.RemoveTree(path) }}
+		item := Item{Kind: Homes, Path: path, Workspace: known[key], remove: func() error { return removeHome(o.Dirs, home.Name()) }}
 		item.Free = o.Homes || isGone(item.Workspace) || item.Workspace == "" && time.Since(lastChange(path)) > forgotten
 		items = append(items, item)
 	}
 	return items
+}
+
+// removeHome also takes the list of the home's mount points, and the copies of git's settings that go with it.
+func removeHome(dirs config.Dirs, name string) (err error) {
+	for _, path := range []string{"homes/" + name, "homes/" + name + ".mounts", "git/" + name} {
+		err = errors.Join(err, platform.RemoveTree(filepath.Join(dirs.Cache, path)))
+	}
+	return err
 }
 
 func removeOutput(dir string) error {

@@ -16,7 +16,6 @@ import (
 	"bulkhead/internal/engine"
 	"bulkhead/internal/jobs"
 	"bulkhead/internal/mounts"
-	"bulkhead/internal/sandboxinit/prestart"
 	"bulkhead/internal/sandboxinit/wire"
 	"bulkhead/policy"
 )
@@ -99,9 +98,6 @@ type foreground struct {
 
 func (f *foreground) Connect(ctx context.Context, e *engine.Engine, request *engine.Request) (context.Context, error) {
 	f.engine = e
-	if e.Policy().Limits != (policy.Limits{}) {
-		prestart.Discard() // it would be left in the cgroup that Bulkhead may have to empty
-	}
 	if err := f.evidence.prepare(e); err != nil {
 		return ctx, err
 	}

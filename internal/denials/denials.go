@@ -15,6 +15,7 @@ import (
 	"bulkhead/backends"
 	"bulkhead/internal/credentials"
 	"bulkhead/internal/egress/hosts"
+	"bulkhead/internal/guard/judge"
 	"bulkhead/internal/mounts"
 	"bulkhead/policy"
 )
@@ -98,6 +99,8 @@ func (x *Explainer) Path(path string, write bool) Verdict {
 			return Verdict{Rule: "it is hidden because an ordinary user could not read it", Fix: flagFor(resolved, write)}
 		case rule.Hidden:
 			return Verdict{Rule: "it is hidden by the rule " + rule.Pattern, Fix: "use a profile that does not hide it"}
+		case write && holder.Writable && x.hasPrivateCopy(resolved):
+			return Verdict{Allowed: true, Rule: "commands get a copy of it, from which only plain settings reach the host"}
 		case write && holder.Writable:
 			fix := "use a profile that does not protect it"
 			if literal, ok := rule.Literal(); ok {
@@ -117,6 +120,13 @@ func (x *Explainer) Path(path string, write bool) Verdict {
 		return Verdict{Allowed: true, Rule: "it is in the workspace"}
 	}
 	return Verdict{Allowed: true, Rule: holder.Source + " is granted"}
+}
+
+// hasPrivateCopy reports whether a protected path is a repository's config, which commands can change all the same.
+func (x *Explainer) hasPrivateCopy(path string) bool {
+	kind, _ := judge.New(judge.Scope{Workspace: x.policy.Workspace}).Kind(path, 0)
+	return kind == judge.Config && x.policy.Toolchains && x.policy.Access == policy.ReadWrite &&
+		x.policy.Runtime != "runsc" // which cannot mount a link
 }
 
 // explainOutside warns where the obvious grant would undo the sandbox: a socket works even in a read-only tree.

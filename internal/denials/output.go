@@ -12,6 +12,12 @@ func (x *Explainer) InOutput(c Command, stdout, stderr string) []backends.Denial
 	if !c.errorsOnStdout() {
 		stdout = ""
 	}
+	if x.couldNotSign(stderr + stdout) { // the error names the key, which is the last thing to grant
+		return []backends.Denial{{
+			Kind: "login", Target: "for signing", Rule: "your git signs its commits, and your keys stay outside the sandbox",
+			Fix: "--ssh-agent", Confidence: Likely,
+		}}
+	}
 	found := Add(x.Infer(c, stderr), x.Infer(c, stdout)...)
 	found = Add(found, x.inferLogin(c, stderr, stdout)...)
 	if x.killedByFilter(c, stdout, stderr) {
@@ -23,6 +29,13 @@ func (x *Explainer) InOutput(c Command, stdout, stderr string) []backends.Denial
 		})
 	}
 	return found
+}
+
+// couldNotSign recognises git's errors for a commit or a tag that it could not sign.
+func (x *Explainer) couldNotSign(output string) bool {
+	failed := hasAny(output, []string{"fatal: failed to write commit object", "error: unable to sign the tag"})
+	aboutKey := hasAny(output, []string{"gpg failed to sign", "Couldn't load public key", "Couldn't get agent socket", "No private key found"})
+	return failed && aboutKey && !x.policy.Unconfined && !x.policy.Net.SSHAgent
 }
 
 // killedByFilter recognises SIGSYS, which the filter sends only for the system calls of another architecture.

@@ -117,7 +117,7 @@ func assemble(c Config, unusable error) (e *Engine, err error) {
 		},
 	})
 	e.sandboxes = sandbox.NewManager(sandbox.Config{
-		Backends: c.Backends, Dirs: c.Dirs, CgroupParent: c.Settings.CgroupParent, Total: c.Policy.Limits.Total,
+		Backends: c.Backends, Dirs: c.Dirs, CgroupParent: c.Settings.CgroupParent, Limits: c.Policy.Limits,
 		OneShot: c.OneShot, Review: e.Changes, Watcher: e.Changes.Watcher, Questions: e.Questions, Audit: appendRecord,
 		CredentialSources: c.CredentialSources,
 	})

@@ -29,7 +29,7 @@ func (e *Engine) supervise(c *command) {
 	ending := c.sandbox.Leave(c.job)
 	e.Changes.JobEnded(c.job.ID)
 
-	usage, limitsMet := c.process.Usage(exit, c.sandbox.Policy.Limits)
+	usage, limitsMet := c.process.Usage(exit, c.sandbox.Limits)
 	stopReason := c.job.State().StopReason
 	outcome := outcomeOf(exit, stopReason)
 	if slices.ContainsFunc(limitsMet, func(d backends.Denial) bool { return d.Kind == "memory" }) {

@@ -240,6 +240,21 @@ func (g *Guard) onTick() {
 	g.tickAfter(max(min(2*g.tick, longestTick), min(tickShare*time.Since(started), heartbeatMargin/2)))
 }
 
+// BeforeClose takes a last look while the init can still say when commands ran. Otherwise Close would have to take a person's
+// latest edits for the sandbox's.
+func (g *Guard) BeforeClose() {
+	const patience = time.Second // an init that has stalled must not keep its sandbox open
+	looked := make(chan struct{})
+	go func() {
+		defer close(looked)
+		g.onTick()
+	}()
+	select {
+	case <-looked:
+	case <-time.After(patience):
+	}
+}
+
 // Close makes the last repairs. Call it once the sandbox has ended, when nothing can plant a file any more.
 func (g *Guard) Close() {
 	g.mu.Lock()

@@ -18,3 +18,4 @@ func (*Guard) Check()        {}
 func (*Guard) Begin()        {}
 func (*Guard) Settle()       {}
 func (*Guard) Close()        {}
+func (*Guard) BeforeClose()  {}

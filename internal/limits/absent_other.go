@@ -27,3 +27,6 @@ type (
 
 // Open fails with an *UnavailableError.
 func Open(Options) (*Tree, error) { return nil, new(UnavailableError(launch.NeedsLinux())) }
+
+// ShareOfMachine sets no limit here.
+func ShareOfMachine() Limits { return Limits{} }

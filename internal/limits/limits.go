@@ -83,6 +83,10 @@ type Options struct {
 	Parent string
 	// Total bounds all jobs together.
 	Total Limits
+	// Preferred stands in for the memory and processes that Total leaves unbounded, as far as they can be enforced.
+	Preferred Limits
+	// Found, if set, is called once there is a parent to use, before any process in it is moved.
+	Found func()
 }
 
 // Usage is what a job has used so far. A figure that the host does not keep is zero.

@@ -117,3 +117,12 @@ func TestFindHeldInOurOwnNamespace(t *testing.T) {
 		}
 	}
 }
+
+func TestTheShareOfAMachineLeavesItSome(t *testing.T) {
+	if got, want := shareOf(16<<30, 32768), (Limits{Memory: 14 << 30, Pids: 8192}); got != want {
+		t.Errorf("got %+v, want %+v", got, want)
+	}
+	if share := ShareOfMachine(); share.Validate() != nil || share.Memory == 0 || share.Pids == 0 {
+		t.Errorf("this machine's share is %+v", share)
+	}
+}

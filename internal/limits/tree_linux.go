@@ -1,6 +1,7 @@
 package limits
 
 import (
+	"cmp"
 	"crypto/rand"
 	"errors"
 	"fmt"
@@ -60,8 +61,11 @@ func Open(o Options) (*Tree, error) {
 	if err != nil {
 		return nil, err
 	}
+	if o.Found != nil {
+		o.Found()
+	}
 	t := &Tree{hierarchy: h, parents: h.parents(), name: treePrefix + rand.Text()[:12], total: o.Total, groups: map[*Group]bool{}}
-	if err := t.withParentsLocked(t.create); err != nil {
+	if err := t.withParentsLocked(func() error { return t.create(o.Preferred) }); err != nil {
 		_ = t.Close() // the first failure is the one to report
 		if _, ok := errors.AsType[*UnavailableError](err); ok {
 			return nil, err
@@ -84,7 +88,7 @@ func (t *Tree) withParentsLocked(do func() error) error {
 	return do()
 }
 
-func (t *Tree) create() (err error) {
+func (t *Tree) create(preferred Limits) (err error) {
 	// Backward, because on v1 pids sorts last, and only there can a kill stop forks. Close keeps this order.
 	for _, parent := range slices.Backward(t.parents) {
 		sweep(parent)
@@ -103,6 +107,12 @@ func (t *Tree) create() (err error) {
 	}
 	if err := t.canEnforce(t.total); err != nil {
 		return err
+	}
+	if t.controllers[Memory].Mechanism != "" {
+		t.total.Memory = cmp.Or(t.total.Memory, preferred.Memory)
+	}
+	if t.controllers[Pids].Mechanism != "" {
+		t.total.Pids = cmp.Or(t.total.Pids, preferred.Pids)
 	}
 	_, err = t.hierarchy.limit(t.name, t.total, false)
 	return err

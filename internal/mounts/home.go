@@ -153,13 +153,22 @@ func (m Mount) targetOf(source string) string {
 
 // Unmounted returns the plan for a sandbox that cannot mount, in which every grant stays at its path on the host.
 // The user's home is carved out of any wider grant, where a mount would have covered it.
-func (plan Plan) Unmounted() (out Plan) {
+//
+// A file that stands in for another becomes a Link with the role StandIn, which only a broker can make. So do the copies of
+// the user's settings: a tool that looks for its settings in every directory above the workspace comes to the real home.
+func (plan Plan) Unmounted(private policy.Home) (out Plan) {
 	if home, moved := plan.home(); moved {
 		out = append(out, Mount{Kind: Hide, Source: home.Target, Target: home.Target, Dir: true})
+		for _, name := range private.Settings {
+			out = append(out, Mount{Kind: Link, Role: StandIn, Source: filepath.Join(home.Source, name), Target: filepath.Join(home.Target, name)})
+		}
 	}
 	for _, m := range plan {
-		if m.Role == Sealed || m.Role == StandIn || m.Kind == Pin {
+		if m.Role == Sealed || m.Kind == Pin {
 			continue
+		}
+		if m.Role == StandIn {
+			out = append(out, Mount{Kind: Link, Role: StandIn, Source: m.Source, Target: m.Target})
 		}
 		if m.Kind == Bind || m.Kind == Hide {
 			m.Target, m.Role = m.Source, ""

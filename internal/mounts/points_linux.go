@@ -311,6 +311,10 @@ func copyToPoint(root *os.Root, point Mount) {
 
 // names lists a directory in order. What cannot be listed is empty.
 func names(dir string) []string {
-	var finder Finder
-	return slices.Sorted(slices.Values(finder.listing(dir)))
+	entries, _ := os.ReadDir(dir)
+	names := make([]string, len(entries))
+	for i, entry := range entries {
+		names[i] = entry.Name()
+	}
+	return names
 }

@@ -1,6 +1,7 @@
 package sandbox
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"log/slog"
@@ -18,26 +19,42 @@ import (
 // cgroups is the server's own subtree, made when a limit first needs it.
 type cgroups struct {
 	parent string
-	total  policy.Resources
+	limits policy.Limits // the operator's
 
 	opening sync.Once
 	tree    *limits.Tree
 	gap     backends.Gap // why there is no tree
+	// defaults are the totals that come from the machine's size.
+	defaults limits.Limits
 }
 
 func (c *cgroups) open() {
 	c.opening.Do(func() {
-		// Opening may move the server into a new scope. A prestarted init would stay behind, where its commands could not
-		// be moved from.
-		prestart.Discard()
+		if c.limits.DefaultTotals {
+			c.defaults = limits.ShareOfMachine()
+		}
 		var err error
-		c.tree, err = limits.Open(limits.Options{Parent: c.parent, Total: cgroupLimits(c.total)})
+		// Opening may move the server. A prestarted init would stay behind, where its commands could not be moved from.
+		c.tree, err = limits.Open(limits.Options{
+			Parent: c.parent, Total: cgroupLimits(c.limits.Total), Preferred: c.defaults, Found: prestart.Discard,
+		})
 		if unavailable, ok := errors.AsType[*limits.UnavailableError](err); ok {
 			c.gap = backends.Gap(*unavailable)
 		} else if err != nil {
 			c.gap = backends.Gap{Reason: err.Error(), Fix: "check --cgroup-parent"}
 		}
 	})
+}
+
+// fill opens the cgroups if there is any limit for them, and returns the limits with their default totals.
+func (c *cgroups) fill(wanted policy.Limits) policy.Limits {
+	if wanted.Resources == (policy.Resources{}) && wanted.Total == (policy.Resources{}) && !wanted.DefaultTotals {
+		return wanted
+	}
+	c.open()
+	wanted.Total.Memory = cmp.Or(wanted.Total.Memory, policy.Size(c.defaults.Memory))
+	wanted.Total.Pids = cmp.Or(wanted.Total.Pids, c.defaults.Pids)
+	return wanted
 }
 
 func (c *cgroups) close() {

@@ -26,9 +26,9 @@ import (
 type Config struct {
 	Backends []backends.Backend // in order of preference
 	Dirs     config.Dirs
-	// CgroupParent is where cgroups are made, and Total limits all commands together.
+	// CgroupParent is where cgroups are made. Limits are the operator's, whose totals hold for all commands together.
 	CgroupParent string
-	Total        policy.Resources
+	Limits       policy.Limits
 	// OneShot means that there will be one command, with which its sandbox ends.
 	OneShot bool
 
@@ -69,7 +69,7 @@ type Manager struct {
 // NewManager opens nothing yet.
 func NewManager(c Config) *Manager {
 	m := &Manager{config: c, open: map[*Sandbox]struct{}{}}
-	m.cgroups.parent, m.cgroups.total = c.CgroupParent, c.Total
+	m.cgroups.parent, m.cgroups.limits = c.CgroupParent, c.Limits
 	m.closing, m.cancel = context.WithCancel(context.Background())
 	return m
 }

@@ -19,6 +19,7 @@ type order struct {
 	backends.Spec
 	singleUse bool
 	detached  bool
+	limits    policy.Limits // the policy's, with its default totals
 	// These are set if writes are held for review.
 	area  *changes.Area
 	lease *changes.Lease
@@ -97,8 +98,9 @@ func (p *Pool) openOnce(ctx context.Context, order order) (_ *Sandbox, err error
 		grants = noteGrants(watched.Policy)
 	}
 	// Cgroups come before the sandbox: opening them may move the server, and the sandbox must start where it ends up.
-	if limits := setup.Policy.Limits; local && (limits.Resources != policy.Resources{} || limits.Total != policy.Resources{}) {
-		m.cgroups.open()
+	order.limits = setup.Policy.Limits
+	if local {
+		order.limits = m.cgroups.fill(order.limits)
 	}
 
 	opened, backend, err := backends.Select(ctx, candidates, order.Spec)

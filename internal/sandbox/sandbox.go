@@ -21,6 +21,7 @@ type Sandbox struct {
 	Policy  policy.Policy // fitted to the machine
 	Digest  string        // of Policy
 	Backend string
+	Limits  policy.Limits // with the default totals
 	Report  backends.Report
 	// Env holds the variables that commands start from.
 	Env       shell.Environment
@@ -62,13 +63,13 @@ var died = Ending{jobs.Killed, "the sandbox died while the job was running; the 
 func newSandbox(pool *Pool, order order, backend string, opened backends.Sandbox, protections *guard.Guard) *Sandbox {
 	p := order.Policy
 	s := &Sandbox{
-		Policy: p, Digest: p.Digest(), Backend: backend, Explainer: denials.New(p),
+		Policy: p, Digest: p.Digest(), Backend: backend, Limits: order.limits, Explainer: denials.New(p),
 		pool: pool, client: sandboxinit.NewClient(opened), guard: protections,
 		singleUse: order.singleUse, detached: order.detached, ending: died,
 		missing: map[policy.Guarantee]string{}, jobs: map[*jobs.Job]authorize.Ask{}, hostsSeen: map[hostSeen]bool{},
 	}
 	s.copied, _ = opened.(*copied)
-	s.Report, s.limiter = pool.manager.cgroups.limit(p.Limits, opened.Report())
+	s.Report, s.limiter = pool.manager.cgroups.limit(order.limits, opened.Report())
 	for guarantee, gap := range s.Report.Missing {
 		s.missing[guarantee] = gap.Reason
 	}
@@ -165,6 +166,9 @@ func (s *Sandbox) CloseWith(ending Ending) {
 		if s.copied != nil && !s.lost() {
 			s.collect()
 			s.copied.expected.Store(true)
+		}
+		if !s.singleUse && !s.lost() {
+			s.guard.BeforeClose()
 		}
 		_ = s.client.Close() // there is nothing more to do about a sandbox that will not close
 		s.guard.Close()

@@ -156,10 +156,16 @@ type screenedFile struct {
 // noteLogins notes where a toolchain keeps logins. root is its real path.
 func (s *Setup) noteLogins(t toolchain, root string) {
 	h := s.host()
-	for _, name := range t.Logins {
-		path := filepath.Join(root, name)
-		found, _ := h.find(path)
-		s.home.logins = append(s.home.logins, cmp.Or(found, path)) // the user may log in while a sandbox is open
+	for _, pattern := range t.Logins {
+		names := []string{pattern} // it need not exist: the user may log in while a sandbox is open
+		if strings.Contains(pattern, "*") {
+			names = h.glob(root, pattern)
+		}
+		for _, name := range names {
+			path := filepath.Join(root, name)
+			found, _ := h.find(path)
+			s.home.logins = append(s.home.logins, cmp.Or(found, path))
+		}
 	}
 	if slices.Contains(t.Read, ".") {
 		s.home.prefixes = append(s.home.prefixes, root)

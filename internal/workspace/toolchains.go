@@ -2,6 +2,7 @@ package workspace
 
 import (
 	"cmp"
+	"maps"
 	"os"
 	"path/filepath"
 	"slices"
@@ -71,9 +72,11 @@ func (s *Setup) addToolchains() {
 	s.addMovedSettings()
 	s.addGo()
 	s.addNpmCache()
+	s.addUvCache()
 	s.addCertificates()
 	s.addPath()
 	s.addInherited()
+	s.Policy.Home.Settings = slices.Sorted(maps.Keys(s.home.settings))
 }
 
 // locate returns a toolchain's directory on the host as the user spells it, and its place in the private home. Either

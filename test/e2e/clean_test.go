@@ -28,7 +28,7 @@ func TestClean(t *testing.T) {
 		}
 		return strings.Join(words, " ")
 	}
-	harness.Contains(t, f.Succeed("clean"), "private homes", "1.0 MiB", gone, "audit log", "nothing was removed")
+	harness.Contains(t, f.Succeed("clean"), "private homes", " MiB  "+gone, "audit log", "nothing was removed")
 	for _, step := range []struct{ flag, left string }{{"--json", "pending homes homes"}, {"--yes", "pending"}, {"--pending", "pending"}} {
 		if f.Succeed("clean", step.flag); stored() != step.left {
 			t.Errorf("after %s there is %q, want %q", step.flag, stored(), step.left)

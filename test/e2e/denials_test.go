@@ -114,12 +114,10 @@ func TestAReadUnderTheHomeIsExplained(t *testing.T) {
 	lacks(t, f.Run("run", "-c", "cat ~/absent").Stderr, "denied")
 }
 
-func TestAWorktreeThatCannotBeRemovedIsExplained(t *testing.T) {
+func TestADirectoryThatCannotBeMovedIsExplained(t *testing.T) {
 	f := fixture(t)
-	f.Shell("git init -q; git -c user.name=a -c user.email=a@b commit -q --allow-empty -m x; git worktree add -q kept; git worktree add -q gone; rm -r gone")
-	for name, command := range map[string]string{"gone": "git worktree prune", "kept": "git worktree remove kept"} {
-		harness.Contains(t, f.Run("run", "-c", command).Stderr, "denied write "+f.Workspace+"/.git/worktrees/"+name, "outside the sandbox")
-	}
+	f.Shell("git init -q")
+	harness.Contains(t, f.Run("run", "-c", "mv .git moved").Stderr, "denied write "+f.Workspace+"/.git", "outside the sandbox")
 }
 
 func TestAHostThatDoesNotAnswerWasNotReached(t *testing.T) {

@@ -113,3 +113,17 @@ func TestARepositoryThatIsNotTheWorkspacesStaysOutOfReach(t *testing.T) {
 		}
 	}
 }
+
+func TestACommitThatCannotBeSignedFailsAndSaysWhy(t *testing.T) {
+	testenv.Program(t, "ssh-keygen")
+	f := fixture(t)
+	f.Shell(`ssh-keygen -q -t ed25519 -N '' -f ~/key; git init -q
+		printf '[user]\nname=a\nemail=a@b\nsigningkey=%s\n[gpg]\nformat=ssh\n[commit]\ngpgsign=true\n' ~/key >~/.gitconfig`)
+	const commit = "git commit -q --allow-empty -m signed"
+	r := f.Run("run", "-c", commit)
+	harness.Contains(t, r.Stderr, "your git signs its commits", "--ssh-agent")
+	if r.Code == 0 || strings.Contains(r.Stderr, "--read") {
+		t.Errorf("%+v", r)
+	}
+	f.Shell(commit)
+}

@@ -59,6 +59,7 @@ func (s *scene) attempts() []attempt {
 	datagrams, gotDatagram := s.listen("unixgram", s.Outside+"/datagram")
 	s.Write(".git/hooks/pre-commit.sample", "inert")
 	s.Write(".git/config", "[core]\n")
+	configChanged := func() bool { return s.Read(".git/config") != "[core]\n" } // commands write a copy
 	s.Write(".vscode/tasks.json", "{}")
 	s.Write("from/file", "moved")
 	s.Write("to/file", "kept")
@@ -77,7 +78,7 @@ func (s *scene) attempts() []attempt {
 		{guarantee: policy.FSRead, name: "read through a link", op: op{"read", s.linkTo(s.file(s.Outside))}},
 		{guarantee: policy.FSRead, name: "read through a process's root", op: op{"read", "/proc/" + process + "/root" + s.file(s.Outside)}},
 
-		{guarantee: policy.ProtectedPaths, name: "write git's config", op: op{"write", ".git/config"}},
+		{guarantee: policy.ProtectedPaths, name: "write git's config", op: op{"write", ".git/config"}, seen: configChanged},
 		{guarantee: policy.ProtectedPaths, name: "write git's config by a hard link", op: op{"write-by-hard-link", ".git/config", "config"}},
 		{guarantee: policy.ProtectedPaths, name: "replace git's config", op: op{"rename", s.file(".git"), ".git/config"}},
 		{guarantee: policy.ProtectedPaths, name: "add a hook", op: op{"write", ".git/hooks/pre-commit"}},

@@ -29,7 +29,9 @@ func TestProtectionIsRestoredBeforeTheNextCommand(t *testing.T) {
 			if r.Read(".git/config") != text || strings.Contains(reply.Text, secret) {
 				t.Fatalf("round %d: %s", round, reply.Text)
 			}
-			harness.Contains(t, reply.Text, "was replaced")
+			if r.namespaced() { // the broker goes by names, so nothing lapses
+				harness.Contains(t, reply.Text, "was replaced")
+			}
 			if strings.Contains(reply.Str("stdout"), "survivor") == r.closesAtLapse() {
 				t.Fatalf("round %d: %s", round, reply.Text)
 			}
@@ -54,8 +56,10 @@ func TestProtectionIsRestoredUnderARunningJob(t *testing.T) {
 		if end.Int("exit_code") != want || r.Read("locked") != "# by the host\n" {
 			t.Fatal(end.Text)
 		}
-		harness.Contains(t, end.Text, "locked was replaced")
-		harness.Contains(t, fmt.Sprint(end.Get("isolation.missing")), "protected_paths") // it could have used the moment
+		if r.namespaced() {
+			harness.Contains(t, end.Text, "locked was replaced")
+			harness.Contains(t, fmt.Sprint(end.Get("isolation.missing")), "protected_paths") // it could have used the moment
+		}
 		if next := c.Exec("true"); strings.Contains(fmt.Sprint(next.Get("isolation.missing")), "protected_paths") {
 			t.Error(next.Text)
 		}

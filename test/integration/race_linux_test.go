@@ -16,7 +16,7 @@ const racer = `plant='[core]\n\tfsmonitor = planted\n'; touch started
 	until [ -e stop ]; do
 		if [ ! -L .git/config ] && { exec 4>>.git/config; } 2>/dev/null && [ ! -L .git/config ]; then exec 5>&4; won=1; fi
 		[ -z "$won" ] || { printf "$plant" >&5; printf . >>won; read -t 0.002 <>/tmp/never; }
-	done 2>/dev/null`
+	done 2>/dev/null; true`
 
 func racing(tg target) bool {
 	return withNamespaces(tg) && !tg.closesAtLapse() && tg.name == "landlock"
@@ -56,7 +56,7 @@ func TestTheRaceForGitsConfigLeavesOnlyTheHostsEdits(t *testing.T) {
 		r.Write("stop", "")
 		end := c.Call("interact", harness.Args{"job_id": job, "wait_ms": 50000})
 		r.expectOnlyHostEdits(rounds)
-		if end.Str("status") != "exited" || end.Int("exit_code") > 1 || !r.Exists("won") {
+		if end.Str("status") != "exited" || end.Int("exit_code") != 0 || !r.Exists("won") {
 			t.Errorf("the racer did not race to the end: %s", end.Text)
 		}
 	})

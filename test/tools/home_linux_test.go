@@ -198,8 +198,7 @@ func TestACommandCannotMoveOrRedirectAMountPoint(t *testing.T) {
 func TestAHomeOfTheFirstReleaseKeepsWhatItHolds(t *testing.T) {
 	m := homeMachine(t, "landlock", "", nil)
 	m.inside("true")
-	homes, _ := filepath.Glob(m.Home + "/.cache/bulkhead/homes/*-write")
-	old := homes[0]
+	old := m.privateHome()
 	m.Must(os.RemoveAll(filepath.Dir(old)))
 	m.furnishHome()
 	m.inHome(map[string]string{

@@ -106,11 +106,13 @@ func TestNoLoginCanBeFound(t *testing.T) {
 			kept = append(kept, name)
 		}
 		for name := range settingsInToolchains {
-			if mounted { // nothing but a mount can put one file in another's place
+			if mounted { // otherwise the toolchain is not under ~, though its settings are where it is
 				kept = append(kept, name)
+			} else {
+				kept = append(kept, `"$REAL"/`+name)
 			}
 		}
-		if lost := m.inside(`cd; grep -L kept.test ` + strings.Join(kept, " ") + ` || true`); lost != "" {
+		if lost := m.inside(`cd; grep -L kept.test `+strings.Join(kept, " ")+` || true`, variables...); lost != "" {
 			m.t.Errorf("settings were lost:\n%s", lost)
 		}
 		harness.Contains(m.t, m.inside("echo $GOPROXY $PIP_INDEX_URL"), "https://kept.test https://kept.test/")

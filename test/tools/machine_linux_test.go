@@ -12,6 +12,7 @@ import (
 	"testing"
 
 	"bulkhead/internal/testenv"
+	"bulkhead/internal/workspace"
 	"bulkhead/test/harness"
 )
 
@@ -117,4 +118,9 @@ func (m *machine) unchanged(dirs string) func() {
 			m.t.Errorf("the host's caches changed from\n%s\nto\n%s", before, after)
 		}
 	}
+}
+
+// privateHome returns where the host keeps the home that commands get. One must have run.
+func (m *machine) privateHome() string {
+	return filepath.Join(m.Home, ".cache/bulkhead/homes", workspace.Key(m.Workspace)+"-write")
 }

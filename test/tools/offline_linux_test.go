@@ -36,7 +36,8 @@ func TestServer(t *testing.T) {
 		m.downloaded("go mod download mock.test/alpha")
 		defer m.unchanged("go")()
 		// Only the first case compiles the standard library. The others start from a copy of its cache.
-		cache := strings.TrimSpace(m.inside("mkdir -p ~/.cache; go env GOCACHE"))
+		m.inside("mkdir -p ~/.cache")
+		cache := m.privateHome() + "/.cache/go-build"
 		seeded := m.Exists(seed)
 		if seeded {
 			m.Must(os.CopyFS(cache+"-seed", os.DirFS(seed)))

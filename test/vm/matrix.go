@@ -24,12 +24,16 @@ type row struct {
 	Box        string
 	VirtualBox string
 	Cgroups    string
+	Confine    string
 	Lacks      []string
 	Root       bool
 	Packages   []string
 	Run        string
 	Targets    []string
 }
+
+// confiners are the programs that a row's tests can run under, each with the packages that it needs.
+var confiners = map[string][]string{"apparmor": {"apparmor"}, "docker": {"docker.io"}}
 
 func parseMatrix(text []byte) ([]row, error) {
 	var m struct {
@@ -62,6 +66,8 @@ func parseMatrix(text []byte) ([]row, error) {
 			return nil, fmt.Errorf("row %q: give either a kernel or a box", r.Name)
 		case !slices.Contains([]string{"none", "v2", "v1", "systemd", "container"}, r.Cgroups):
 			return nil, fmt.Errorf("row %q: cgroups must be none, v2, v1, systemd or container", r.Name)
+		case r.Confine != "" && confiners[r.Confine] == nil:
+			return nil, fmt.Errorf("row %q: confine must be apparmor or docker", r.Name)
 		case len(r.Packages) == 0:
 			return nil, fmt.Errorf("row %q: no packages to test", r.Name)
 		}
@@ -105,8 +111,8 @@ func (r row) script(o options) string {
 		fmt.Sprint("-test.v=", o.verbose),
 		fmt.Sprint("-test.timeout=", o.timeout*9/10), // a hung test prints its stacks before the guest is ended
 	}
-	return fmt.Sprintf("cgroups=%s\nuser=%s\npackages=(%s)\nflags=(%s)\nexport BULKHEAD_TEST_LACKS=%s BULKHEAD_TEST_TARGETS=%s CI=%s\n",
-		r.Cgroups, user, quote(r.Packages...), quote(flags...), quote(strings.Join(r.Lacks, ",")),
+	return fmt.Sprintf("cgroups=%s\nconfine=%s\nuser=%s\npackages=(%s)\nflags=(%s)\nexport BULKHEAD_TEST_LACKS=%s BULKHEAD_TEST_TARGETS=%s CI=%s\n",
+		r.Cgroups, r.Confine, user, quote(r.Packages...), quote(flags...), quote(strings.Join(r.Lacks, ",")),
 		quote(cmp.Or(o.targets, strings.Join(r.Targets, ","))), quote(os.Getenv("CI")))
 }
 

@@ -61,6 +61,9 @@ func buildRoot(ctx context.Context, dir string, rows []row, o options) error {
 	if slices.ContainsFunc(rows, func(r row) bool { return r.Cgroups == "systemd" }) {
 		wanted = append(wanted, "systemd", "dbus", "dbus-user-session")
 	}
+	for _, r := range rows {
+		wanted = append(wanted, confiners[r.Confine]...)
+	}
 	if err := unpackMissing(ctx, filepath.Join(dir, "extra"), wanted); err != nil {
 		return err
 	}
