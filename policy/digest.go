@@ -62,6 +62,7 @@ func (p Policy) encoding() object {
 		optional("RootOnly", p.RootOnly),
 		optional("StandIns", p.StandIns),
 		optional("Home", p.Home.encoding()),
+		optional("Undo", p.Undo),
 	}
 }
 

@@ -54,6 +54,8 @@ type Policy struct {
 	Toolchains bool
 	// Anonymous runs commands as user 65534, with no access to Unix sockets that the kernel cannot tell from the host's.
 	Anonymous bool
+	// Undo takes a checkpoint of the workspace before and after each command that can write it.
+	Undo bool
 	// Fresh opens a new sandbox for each command.
 	Fresh bool
 

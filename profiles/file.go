@@ -24,6 +24,7 @@ type file struct {
 	Hidden     []string           `toml:"hidden"`
 	Toolchains *bool              `toml:"toolchains"`
 	Fresh      *bool              `toml:"fresh"`
+	Undo       *bool              `toml:"undo"`
 	PassEnv    []string           `toml:"pass_env"`
 	Env        map[string]string  `toml:"env"`
 	Timeout    *tomlfile.Duration `toml:"timeout"`
@@ -59,6 +60,7 @@ func (f file) over(base policy.Policy) policy.Policy {
 	set(&p.Backend, f.Backend)
 	set(&p.Toolchains, f.Toolchains)
 	set(&p.Fresh, f.Fresh)
+	set(&p.Undo, f.Undo)
 	if f.Access != nil {
 		p.Access = f.Access.Access
 	}

@@ -2,6 +2,7 @@
 package clean
 
 import (
+	"cmp"
 	"errors"
 	"io/fs"
 	"math"
@@ -15,6 +16,8 @@ import (
 	"bulkhead/internal/config"
 	"bulkhead/internal/jobs/store"
 	"bulkhead/internal/platform"
+	"bulkhead/internal/tracking"
+	"bulkhead/internal/undo"
 	"bulkhead/internal/workspace"
 )
 
@@ -23,11 +26,12 @@ type Kind string
 
 // The kinds.
 const (
-	Homes   Kind = "homes"
-	Images  Kind = "images"
-	Output  Kind = "output"
-	Pending Kind = "pending"
-	Audit   Kind = "audit"
+	Homes       Kind = "homes"
+	Checkpoints Kind = "checkpoints"
+	Images      Kind = "images"
+	Output      Kind = "output"
+	Pending     Kind = "pending"
+	Audit       Kind = "audit"
 )
 
 // forgotten is how long a private home may go unused when nothing says whose it is.
@@ -49,8 +53,10 @@ type Item struct {
 // Options say what to free beyond what nothing needs any more. The audit log is never freed.
 type Options struct {
 	Dirs config.Dirs
-	// Homes, Images and Output free all of their kind.
-	Homes, Images, Output bool
+	// CheckpointAge is how long checkpoints are kept. Zero means the default.
+	CheckpointAge time.Duration
+	// Homes, Checkpoints, Images and Output free all of their kind.
+	Homes, Checkpoints, Images, Output bool
 	// Pending frees the pending changes of workspaces that are gone.
 	Pending bool
 }
@@ -58,7 +64,7 @@ type Options struct {
 // Find lists what is stored, and marks what would be freed. It changes nothing.
 func Find(o Options) []Item {
 	records := recordDirs(o.Dirs)
-	items := findPending(o)
+	items := append(findCheckpoints(o, records), findPending(o)...)
 	known := map[string]string{}
 	for _, item := range items {
 		known[workspace.Key(item.Workspace)] = item.Workspace
@@ -113,6 +119,20 @@ func recordDirs(dirs config.Dirs) []string {
 func isGone(dir string) bool {
 	_, err := os.Stat(dir)
 	return dir != "" && errors.Is(err, fs.ErrNotExist)
+}
+
+func findCheckpoints(o Options, records []string) (items []Item) {
+	for _, dir := range records {
+		for _, kept := range undo.Stores(tracking.CheckpointsDir(dir)) {
+			expired := time.Since(kept.LastUsed) > cmp.Or(o.CheckpointAge, undo.DefaultMaxAge)
+			items = append(items, Item{
+				Kind: Checkpoints, Path: kept.Dir, Workspace: kept.Workspace,
+				Free:   !kept.InUse && (o.Checkpoints || expired || isGone(kept.Workspace)),
+				remove: func() error { return undo.Remove(kept.Dir) },
+			})
+		}
+	}
+	return items
 }
 
 func findPending(o Options) (items []Item) {

@@ -1,9 +1,10 @@
 package cli
 
 import (
-	"cmp"
+	"context"
 	"errors"
 	"fmt"
+	"io"
 	"os"
 
 	"github.com/spf13/cobra"
@@ -13,45 +14,51 @@ import (
 	"bulkhead/internal/engine"
 	"bulkhead/internal/guard/held"
 	"bulkhead/internal/mounts"
+	"bulkhead/internal/tracking"
 )
 
 func changesCommand() *cobra.Command {
-	cmd := group("changes", "List, show, apply or discard the changes that are held for review")
+	cmd := group("changes", "List, show, apply or discard pending changes, or show those of a job")
 	flags := addPolicyFlags(cmd, cmd.PersistentFlags())
-	add := func(name, short string, do func(e *engine.Engine, paths []string) error) *cobra.Command {
-		sub := &cobra.Command{Use: name + " [PATH...]", Short: short, RunE: func(_ *cobra.Command, paths []string) error {
-			e, err := holder(flags, len(paths) == 0 && (name == "apply" || name == "discard"))
+	var job string
+	var asJSON bool
+	add := func(name, short string, do func(ctx context.Context, e *engine.Engine, paths []string) error) *cobra.Command {
+		settles := name == "apply" || name == "discard"
+		sub := &cobra.Command{Use: name + " [PATH...]", Short: short, RunE: func(cmd *cobra.Command, paths []string) (err error) {
+			if !settles && job == "" && len(paths) > 0 && isJobID(paths[0]) && cmd.ArgsLenAtDash() != 0 {
+				job, paths = paths[0], paths[1:]
+			}
+			var e *engine.Engine
+			if job != "" {
+				e, err = checkpointed(flags)
+			} else {
+				e, err = holder(flags, settles && len(paths) == 0)
+			}
 			if err != nil {
 				return err
 			}
 			defer e.Close()
-			for i, path := range paths {
-				if path == "" {
-					return errors.New("a path is empty; leave it out to choose everything")
-				}
-				paths[i] = e.Config().Dirs.Path(path, cmp.Or(startingDir(e.Workspace()), e.Workspace()))
+			if paths, err = absolutePaths(e, paths); err != nil {
+				return err
 			}
-			return do(e, paths)
+			return do(cmd.Context(), e, paths)
 		}}
+		if !settles {
+			sub.Flags().StringVar(&job, "job", "", "what this `JOB` changed in the workspace, in place of what is pending")
+		}
 		cmd.AddCommand(sub)
 		return sub
 	}
-	var asJSON bool
-	add("list", "List the pending changes", func(e *engine.Engine, paths []string) error {
-		list, err := e.Changes.Pending(paths...)
-		if err != nil {
-			return err
-		} else if asJSON {
-			return printJSON(append([]changes.Change{}, list...))
-		}
-		for _, change := range list {
-			fmt.Println(change)
-		}
-		return nil
+	add("list", "List the pending changes", func(ctx context.Context, e *engine.Engine, paths []string) error {
+		return printList(ctx, e, tracking.Selection{Job: job, Paths: paths}, asJSON)
 	}).Flags().BoolVar(&asJSON, "json", false, "print JSON")
-	add("diff", "Print them as a patch that git apply takes", printDiff)
+	add("diff", "Print them as a patch that git apply takes", func(ctx context.Context, e *engine.Engine, paths []string) error {
+		return printDiff(ctx, e, tracking.Selection{Job: job, Paths: paths})
+	})
 	add("apply", "Land them in the workspace", apply)
-	add("discard", "Drop them", func(e *engine.Engine, paths []string) error { return e.Changes.Discard("terminal", paths...) })
+	add("discard", "Drop them", func(_ context.Context, e *engine.Engine, paths []string) error {
+		return e.Changes.Discard("terminal", paths...)
+	})
 	return cmd
 }
 
@@ -76,15 +83,41 @@ func holder(flags *policyFlags, settlesAll bool) (*engine.Engine, error) {
 	return engine.New(c)
 }
 
-func printDiff(e *engine.Engine, paths []string) error {
-	if !term.IsTerminal(int(os.Stdout.Fd())) {
-		return e.Changes.Diff(os.Stdout, paths...)
+// printList lists a job's changes, or with no job the pending ones.
+func printList(ctx context.Context, e *engine.Engine, chosen tracking.Selection, asJSON bool) (err error) {
+	var list []changes.Change
+	if chosen.Job != "" {
+		list, err = e.Changes.JobChanges(ctx, chosen)
+	} else {
+		list, err = e.Changes.Pending(chosen.Paths...)
 	}
-	coloured := changes.Colour(os.Stdout)
-	return errors.Join(e.Changes.Diff(coloured, paths...), coloured.Close())
+	if err != nil {
+		return err
+	}
+	if asJSON {
+		return printJSON(append([]changes.Change{}, list...))
+	}
+	for _, change := range list {
+		fmt.Println(change)
+	}
+	return nil
 }
 
-func apply(e *engine.Engine, paths []string) error {
+func printDiff(ctx context.Context, e *engine.Engine, chosen tracking.Selection) error {
+	write := func(w io.Writer) error {
+		if chosen.Job != "" {
+			return e.Changes.JobDiff(ctx, w, chosen)
+		}
+		return e.Changes.Diff(w, chosen.Paths...)
+	}
+	if !term.IsTerminal(int(os.Stdout.Fd())) {
+		return write(os.Stdout)
+	}
+	coloured := changes.Colour(os.Stdout)
+	return errors.Join(write(coloured), coloured.Close())
+}
+
+func apply(_ context.Context, e *engine.Engine, paths []string) error {
 	result, err := e.Changes.Apply("terminal", paths...)
 	if _, conflict := errors.AsType[*changes.ConflictError](err); conflict {
 		return &status{exitNo, err}

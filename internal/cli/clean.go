@@ -12,7 +12,6 @@ import (
 	"github.com/spf13/cobra"
 	"golang.org/x/term"
 
-	"bulkhead/internal/changes"
 	"bulkhead/internal/clean"
 )
 
@@ -29,16 +28,17 @@ func cleanCommand() *cobra.Command {
 	}
 	cmd.Flags().BoolVarP(&yes, "yes", "y", false, "free it without asking")
 	cmd.Flags().BoolVar(&options.Homes, "homes", false, "free every private home, with its build caches")
+	cmd.Flags().BoolVar(&options.Checkpoints, "checkpoints", false, "free all checkpoints that are not in use; their jobs can no longer be undone")
 	cmd.Flags().BoolVar(&options.Images, "images", false, "free the cached container images")
 	cmd.Flags().BoolVar(&options.Output, "output", false, "free the retained output of jobs that have ended")
 	cmd.Flags().BoolVar(&options.Pending, "pending", false, "free the pending changes of workspaces that are gone")
 	cmd.Flags().BoolVar(&asJSON, "json", false, "print JSON")
 	cmd.RunE = func(*cobra.Command, []string) error {
-		dirs, _, err := loadSettings()
+		dirs, settings, err := loadSettings()
 		if err != nil {
 			return err
 		}
-		options.Dirs = dirs
+		options.Dirs, options.CheckpointAge = dirs, settings.Undo.KeepFor.Duration
 		items := clean.Find(options)
 		if asJSON {
 			if yes {
@@ -72,6 +72,7 @@ func printStored(items []clean.Item) error {
 		name, more string
 	}{
 		{clean.Homes, "private homes", "--homes"},
+		{clean.Checkpoints, "undo checkpoints", "--checkpoints"},
 		{clean.Images, "images", "--images"},
 		{clean.Output, "job output", "--output"},
 		{clean.Pending, "pending changes", "bulkhead changes discard, or --pending where the workspace is gone"},
@@ -90,7 +91,7 @@ func printStored(items []clean.Item) error {
 	fmt.Fprintln(table)
 	for _, item := range items {
 		if item.Free {
-			fmt.Fprintf(table, "%s\t%s\t%s\n", item.Kind, roughSize(item.Bytes), changes.Quote(cmp.Or(item.Workspace, item.Path)))
+			fmt.Fprintf(table, "%s\t%s\t%s\n", item.Kind, roughSize(item.Bytes), printable(cmp.Or(item.Workspace, item.Path)))
 		}
 	}
 	return table.Flush()

@@ -83,6 +83,7 @@ func Root() *cobra.Command {
 		setupCommand(),
 		doctorCommand(),
 		explainCommand(),
+		undoCommand(),
 		changesCommand(),
 		auditCommand(),
 		verifyCommand(),
@@ -104,15 +105,20 @@ func group(use, short string, commands ...*cobra.Command) *cobra.Command {
 	return cmd
 }
 
-// say prints a line on stderr. Parts of it may come from a sandbox, so nothing in it can drive the terminal.
+// say prints a line on stderr.
 func say(format string, args ...any) {
+	fmt.Fprintln(os.Stderr, "bulkhead:", printable(fmt.Sprintf(format, args...)))
+}
+
+// printable spells out what could drive a terminal, for text that may come from a sandbox.
+func printable(text string) string {
 	var line strings.Builder
-	for _, r := range fmt.Sprintf(format, args...) {
+	for _, r := range text {
 		if unicode.IsGraphic(r) {
 			line.WriteRune(r)
 		} else {
 			line.WriteString(strings.Trim(strconv.QuoteRune(r), "'"))
 		}
 	}
-	fmt.Fprintln(os.Stderr, "bulkhead:", line.String())
+	return line.String()
 }

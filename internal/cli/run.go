@@ -98,6 +98,7 @@ type foreground struct {
 
 func (f *foreground) Connect(ctx context.Context, e *engine.Engine, request *engine.Request) (context.Context, error) {
 	f.engine = e
+	showCheckpointProgress(e)
 	if err := f.evidence.prepare(e); err != nil {
 		return ctx, err
 	}

@@ -70,6 +70,7 @@ type File struct {
 	Workspace    string `toml:"workspace"`
 	CgroupParent string `toml:"cgroup_parent"`
 	Jobs         Jobs   `toml:"jobs"`
+	Undo         Undo   `toml:"undo"`
 	Audit        Audit  `toml:"audit"`
 	Alerts       Alerts `toml:"alerts"`
 }
@@ -132,6 +133,13 @@ type Jobs struct {
 	OutputTotal  tomlfile.Size      `toml:"output_total"`
 	KeepFor      tomlfile.Duration  `toml:"keep_for"`
 	KeepJobs     int                `toml:"keep_jobs"`
+}
+
+// Undo bounds each workspace's checkpoints. A zero field means the default.
+type Undo struct {
+	MaxSize     tomlfile.Size     `toml:"max_size"`
+	MaxFileSize tomlfile.Size     `toml:"max_file_size"`
+	KeepFor     tomlfile.Duration `toml:"keep_for"`
 }
 
 // Load reads config.toml, which need not exist.

@@ -23,6 +23,7 @@ import (
 	"bulkhead/internal/shell"
 	"bulkhead/internal/tomlfile"
 	"bulkhead/internal/tracking"
+	"bulkhead/internal/undo"
 	"bulkhead/internal/workspace"
 	"bulkhead/policy"
 )
@@ -111,9 +112,9 @@ func assemble(c Config, unusable error) (e *Engine, err error) {
 	e.authorizer = authorize.Authorizer{Dirs: c.Dirs, Questions: e.Questions, Audit: appendRecord, Recent: e.recentCommands}
 	e.Changes = tracking.New(tracking.Config{
 		Starting: c.Policy, Current: e.Policy, Dirs: c.Dirs, Unusable: unusable, OneShot: c.OneShot, Audit: appendRecord,
-		FindJob: func(id string) error {
-			_, err := e.History.Record(id)
-			return err
+		FindJob: e.jobStart, Records: c.Records, MakeRoom: e.makeRoom, Writable: e.writable,
+		Limits: undo.Limits{
+			MaxBytes: int64(c.Settings.Undo.MaxSize.Bytes), MaxFileBytes: int64(c.Settings.Undo.MaxFileSize.Bytes), MaxAge: c.Settings.Undo.KeepFor.Duration,
 		},
 	})
 	e.sandboxes = sandbox.NewManager(sandbox.Config{
@@ -130,7 +131,7 @@ func (e *Engine) openRecords() (err error) {
 	e.Log, err = record.OpenLog(record.LogOptions{
 		Dir: c.Records, AuditDir: c.AuditDir, User: c.User, Workspace: e.Workspace(),
 		Secrets: audit.SecretsUnder(c.Policy), Audit: c.Settings.Audit, Alerts: c.Settings.Alerts,
-		MakeRoom: func() bool { return e.History != nil && e.History.MakeRoom() },
+		MakeRoom: e.makeRoom,
 	})
 	if err != nil {
 		return err
@@ -174,5 +175,7 @@ func (e *Engine) Close() {
 		e.History.Close()
 	}
 }
+
+func (e *Engine) makeRoom() bool { return e.History != nil && e.History.MakeRoom() }
 
 func (e *Engine) logger() *slog.Logger { return cmp.Or(e.config.Logger, slog.Default()) }

@@ -27,7 +27,7 @@ func (e *Engine) supervise(c *command) {
 	exit, lost := c.process.Wait()
 	ended := time.Now()
 	ending := c.sandbox.Leave(c.job)
-	e.Changes.JobEnded(c.job.ID)
+	notice.Tell(c.job, e.Changes.JobEnded(c.job.ID))
 
 	usage, limitsMet := c.process.Usage(exit, c.sandbox.Limits)
 	stopReason := c.job.State().StopReason

@@ -15,6 +15,7 @@ import (
 	"bulkhead/internal/audit"
 	"bulkhead/internal/jobs"
 	"bulkhead/internal/logging"
+	"bulkhead/internal/notice"
 	"bulkhead/internal/platform"
 	"bulkhead/internal/record"
 	"bulkhead/internal/rules"
@@ -122,6 +123,9 @@ func (e *Engine) authorize(ctx context.Context, c *command) (err error) {
 func (e *Engine) startInSandbox(ctx context.Context, c *command) error {
 	if e.config.OneShot {
 		go wire.Prime(&e.config.Policy, &wire.Evidence{}, &audit.Record{}, &wire.Start{}, &wire.Started{}, &wire.Exit{}, &backends.Receipt{})
+		if e.takesCheckpoints(c.profile) {
+			e.Changes.PrepareCheckpoint(ctx)
+		}
 	}
 	err := e.tryStart(ctx, c)
 	// A sandbox can die between its check and the start. A gated shell has run nothing yet, so the command can safely go
@@ -139,12 +143,7 @@ func (e *Engine) tryStart(ctx context.Context, c *command) (err error) {
 		c.receipt.PolicyDigest = pool.Fitted().Digest()
 		return err
 	}
-	if ctx.Err() != nil {
-		err = sandbox.ErrCancelled
-	} else {
-		err = e.spawn(c)
-	}
-	if err != nil {
+	if err = e.spawn(ctx, c); err != nil {
 		if c.sandbox.SingleUse() {
 			c.sandbox.Close()
 		}
@@ -153,8 +152,8 @@ func (e *Engine) tryStart(ctx context.Context, c *command) (err error) {
 	return err
 }
 
-// spawn records the start of a command, and only then lets it run.
-func (e *Engine) spawn(c *command) error {
+// spawn takes the checkpoint and records the start of a command, and only then lets it run.
+func (e *Engine) spawn(ctx context.Context, c *command) error {
 	state := e.stateFor(c.sandbox, c.Request)
 	c.launch = prepare(c.sandbox, c.Request, state)
 	c.sandbox.Describe(&c.receipt)
@@ -164,15 +163,14 @@ func (e *Engine) spawn(c *command) error {
 	if state != nil {
 		c.entry.Exported = func() []string { return shell.Flatten(state.Over(nil).Env) }
 	}
-	if err := c.entry.Start(c.receipt); err != nil {
-		return err
-	}
-
+	unkept := e.checkpoint(ctx, c)
 	isFirst := !c.sandbox.Used()
-	spare, err := e.startJob(c)
+	spare, err := e.startJob(ctx, c)
 	if err != nil {
+		e.Changes.JobEnded(c.receipt.ID)
 		return err
 	}
+	notice.Tell(c.job, unkept)
 	// A narrowed command may not set a variable, such as PATH, that has a wider command run its code.
 	if state != nil && !c.profile.narrowed {
 		c.turn = state.Begin(c.launch.Before)
@@ -195,8 +193,14 @@ func (e *Engine) spawn(c *command) error {
 	return nil
 }
 
-// startJob makes the command's job, and gives it a spare shell or a new process.
-func (e *Engine) startJob(c *command) (spare shell.Taken[*sandbox.Process], err error) {
+// startJob records the command's start, makes its job, and gives it a spare shell or a new process.
+func (e *Engine) startJob(ctx context.Context, c *command) (spare shell.Taken[*sandbox.Process], err error) {
+	if ctx.Err() != nil { // opening the sandbox or taking the checkpoint may have taken long
+		return spare, sandbox.ErrCancelled
+	}
+	if err := c.entry.Start(c.receipt); err != nil {
+		return spare, err
+	}
 	pending := &c.profile.pool.Notices
 	receipt := c.receipt
 	receipt.Notices = pending.Take()
@@ -244,6 +248,9 @@ func (e *Engine) Warm(ctx context.Context) {
 		return
 	}
 	e.Changes.Watcher()
+	if e.takesCheckpoints(operators) {
+		e.Changes.PrepareCheckpoint(ctx)
+	}
 	if s, release, err := operators.pool.Acquire(ctx, sandbox.Needs{}); err == nil {
 		e.prestartShells(s, 1)
 		release()

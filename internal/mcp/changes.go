@@ -3,23 +3,23 @@ package mcp
 import (
 	"context"
 	"fmt"
+	"io"
 	"path/filepath"
 	"slices"
-	"strings"
 
-	"bulkhead/backends"
 	"bulkhead/internal/changes"
 	"bulkhead/internal/jobs/text"
+	"bulkhead/internal/tracking"
 	"bulkhead/policy"
 )
 
 type changesArguments struct {
 	JobID  string   `json:"job_id" doc:"Only what changed while this job ran."`
-	Format string   `json:"format" enum:"list,diff" default:"list" doc:"diff needs the review profile."`
+	Format string   `json:"format" enum:"list,diff" default:"list"`
 	Paths  []string `json:"paths" doc:"Only these files or directories."`
 }
 
-func (t *tools) listChanges(_ context.Context, _ *Call, a changesArguments) (*Result, error) {
+func (t *tools) listChanges(ctx context.Context, _ *Call, a changesArguments) (*Result, error) {
 	pending := t.engine.Reviewing()
 	if a.JobID != "" {
 		receipt, err := t.history.Receipt(a.JobID)
@@ -30,9 +30,15 @@ func (t *tools) listChanges(_ context.Context, _ *Call, a changesArguments) (*Re
 	}
 	switch {
 	case a.Format == "diff" && pending:
-		return t.diff(a.Paths)
+		area, err := t.changes.Area()
+		if err != nil {
+			return nil, err
+		}
+		return diff(true, func(w io.Writer) error { return area.Diff(w, a.Paths...) })
 	case a.Format == "diff":
-		return nil, &backends.Refusal{Code: "no_diff", Message: "the old contents are kept only under the review profile", Fix: "ask for the list, or run git diff"}
+		return diff(false, func(w io.Writer) error {
+			return t.changes.JobDiff(ctx, w, tracking.Selection{Job: a.JobID, Paths: a.Paths})
+		})
 	case pending:
 		list, err := t.changes.Pending(a.Paths...)
 		return changeList("held for a person to apply, from all jobs", changes.Observed{Changes: list}, true), err
@@ -47,10 +53,7 @@ func (t *tools) listChanges(_ context.Context, _ *Call, a changesArguments) (*Re
 }
 
 func changeList(what string, observed changes.Observed, pending bool) *Result {
-	// Git's own files come last, so that a commit does not crowd out what it committed.
-	list := slices.Clone(observed.Changes)
-	rank := func(c changes.Change) int { return strings.Count("/"+c.Path+"/", "/.git/") }
-	slices.SortStableFunc(list, func(a, b changes.Change) int { return rank(a) - rank(b) })
+	list := changes.GitLast(observed.Changes)
 	head := fmt.Sprintf("%d changes %s\n", len(list), what)
 	incomplete := leading(observed.Incomplete, replyBytes/4)
 	for _, reason := range incomplete {
@@ -65,21 +68,20 @@ func changeList(what string, observed changes.Observed, pending bool) *Result {
 		"complete": len(observed.Incomplete) == 0, "incomplete": incomplete})
 }
 
-func (t *tools) diff(paths []string) (*Result, error) {
-	area, err := t.changes.Area()
-	if err != nil {
-		return nil, err
-	}
+// diff replies with the patch that write gives.
+func diff(pending bool, write func(io.Writer) error) (*Result, error) {
 	window := text.NewWindow()
-	if err := area.Diff(window, paths...); err != nil {
+	if err := write(window); err != nil {
 		return nil, err
 	}
 	patch, omitted := window.Take(outputBytes, outputLines, true)
 	words := patch
 	if omitted > 0 {
 		words += "\n[narrow it with paths to see the rest]"
-	} else if patch == "" {
+	} else if patch == "" && pending {
 		words = "no changes are pending"
+	} else if patch == "" {
+		words = "nothing changed"
 	}
-	return Text(words, map[string]any{"diff": patch, "omitted_bytes": omitted, "pending": true}), nil
+	return Text(words, map[string]any{"diff": patch, "omitted_bytes": omitted, "pending": pending}), nil
 }

@@ -11,6 +11,8 @@ import (
 	"bulkhead/internal/jobs"
 	"bulkhead/internal/jobs/store"
 	"bulkhead/internal/jobs/text"
+	"bulkhead/internal/tracking"
+	"bulkhead/internal/undo"
 )
 
 // These interfaces are all that the default tools call of the engine and its parts.
@@ -43,4 +45,6 @@ type tracker interface {
 	Pending(paths ...string) ([]changes.Change, error)
 	Observed(jobID string) (changes.Observed, error)
 	Area() (*changes.Area, error)
+	JobDiff(context.Context, io.Writer, tracking.Selection) error
+	UndoForModel(context.Context, tracking.Selection) (undo.Result, error)
 }

@@ -43,8 +43,11 @@ func (Default) Register(_ context.Context, s *Server) error {
 	Add(s, Tool{Name: "read_output", Description: "Page through or search the retained output of a running or finished job.", Annotations: looks}, t.readOutput)
 	Add(s, Tool{Name: "list_jobs", Description: "List this workspace's running and past jobs, newest first.", Annotations: looks}, t.listJobs)
 	Add(s, Tool{Name: "sandbox_info", Description: "Describe what commands may read, write and reach. With job_id, give that job's receipt of the isolation in force.", Annotations: looks}, t.sandboxInfo)
-	Add(s, Tool{Name: "changes", Description: "List the workspace files created, modified or deleted during a job, or since the server started. " +
+	Add(s, Tool{Name: "changes", Description: "List or diff the workspace files created, modified or deleted during a job, or since the server started. " +
 		"Under the review profile, list or diff the changes held for a person to apply.", Annotations: looks}, t.listChanges)
+	Add(s, Tool{Name: "undo", Description: "Take back what one of your commands did to the workspace, deleted files and .git included. " +
+		"A file that has changed again since is a conflict, and then nothing is changed.",
+		Annotations: protocol.ToolAnnotation{OpenWorldHint: new(false)}}, t.undo)
 	return nil
 }
 

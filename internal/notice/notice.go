@@ -16,11 +16,13 @@ const (
 	overflow   = "and %d more notices"
 )
 
-// Add returns list with the texts that it lacks, and leaves list itself alone. A command can cause notices at will, so
+// Add returns list with the texts that it lacks, other than empty ones, and leaves list itself alone. A command can cause notices at will, so
 // the list is bounded, and its last entry counts what was dropped.
 func Add(list []string, texts ...string) []string {
 	for _, text := range texts {
-		list = add(list, fmt.Sprintf("%.*s", maxLength, text))
+		if text != "" {
+			list = add(list, fmt.Sprintf("%.*s", maxLength, text))
+		}
 	}
 	return list
 }

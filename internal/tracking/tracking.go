@@ -1,14 +1,17 @@
 // Package tracking knows what commands do to one workspace. It owns the workspace's one watcher, which says what changed
-// while each job ran (tracking.go), and the changes that are held for review (pending.go).
+// while each job ran (tracking.go), the checkpoints (checkpoints.go and undo.go), and the pending changes (pending.go).
 package tracking
 
 import (
 	"errors"
 	"sync"
+	"sync/atomic"
+	"time"
 
 	"bulkhead/internal/audit"
 	"bulkhead/internal/changes"
 	"bulkhead/internal/config"
+	"bulkhead/internal/undo"
 	"bulkhead/internal/watch"
 	"bulkhead/policy"
 )
@@ -25,19 +28,35 @@ type Config struct {
 	OneShot bool
 	// Audit records what a person does with pending changes.
 	Audit func(audit.Record) error
-	// FindJob fails for a job that is not in this workspace's history.
-	FindJob func(id string) error
+	// FindJob returns when a job started, and fails for one that is not in this workspace's history.
+	FindJob func(id string) (started time.Time, err error)
+
+	// Records is the directory that holds the checkpoints, and Limits bound them.
+	Records string
+	Limits  undo.Limits
+	// MakeRoom frees some of a full disk, and reports whether it could.
+	MakeRoom func() bool
+	// Writable reports whether the next command can change the workspace itself.
+	Writable func() bool
 }
 
 // Tracker is safe for concurrent use. It opens nothing until that is needed.
 type Tracker struct {
 	config Config
+	made   time.Time
 
 	// These are set once, by watching.
 	watching sync.Once
 	watcher  *watch.Tree
 	blind    error // why there is no watcher
 	first    watch.Mark
+
+	// These are set once, by opening.
+	opening   sync.Once
+	store     *undo.Store
+	noStore   error
+	preparing sync.WaitGroup
+	progress  atomic.Pointer[func(doneBytes, totalBytes int64)]
 
 	mu    sync.Mutex
 	area  *changes.Area
@@ -53,14 +72,21 @@ type span struct {
 
 const keptSpans = 1024
 
+var errShutDown = errors.New("the server has shut down")
+
 // New returns a tracker, which the caller closes.
 func New(c Config) *Tracker {
-	return &Tracker{config: c, spans: map[string]*span{}}
+	return &Tracker{config: c, made: time.Now(), spans: map[string]*span{}}
 }
 
 // Close stops watching. What is pending stays.
 func (t *Tracker) Close() {
-	t.watching.Do(func() { t.blind = errors.New("the server has shut down") })
+	t.preparing.Wait()
+	t.opening.Do(func() { t.noStore = errShutDown })
+	if t.store != nil {
+		t.store.Close()
+	}
+	t.watching.Do(func() { t.blind = errShutDown })
 	if t.watcher != nil {
 		_ = t.watcher.Close()
 	}
@@ -107,8 +133,13 @@ func (t *Tracker) JobStarts(id string) {
 	}
 }
 
-// JobEnded notes that a job's process has ended.
-func (t *Tracker) JobEnded(id string) {
+// JobEnded notes that a job's process has ended, and takes its closing checkpoint. It returns a notice for the job, or "".
+func (t *Tracker) JobEnded(id string) (notice string) {
+	t.endSpan(id)
+	return t.endCheckpoint(id)
+}
+
+func (t *Tracker) endSpan(id string) {
 	watcher := t.Watcher()
 	if watcher == nil {
 		return
@@ -129,7 +160,7 @@ func (t *Tracker) Observed(jobID string) (changes.Observed, error) {
 	watcher := t.Watcher()
 	during, known := t.spanOf(jobID)
 	if !known {
-		if err := t.config.FindJob(jobID); err != nil {
+		if _, err := t.config.FindJob(jobID); err != nil {
 			return changes.Observed{}, err
 		}
 	}

@@ -28,8 +28,8 @@ func TestClean(t *testing.T) {
 		}
 		return strings.Join(words, " ")
 	}
-	harness.Contains(t, f.Succeed("clean"), "private homes", " MiB  "+gone, "audit log", "nothing was removed")
-	for _, step := range []struct{ flag, left string }{{"--json", "pending homes homes"}, {"--yes", "pending"}, {"--pending", "pending"}} {
+	harness.Contains(t, f.Succeed("clean"), "private homes", " MiB", gone, "audit log", "nothing was removed")
+	for _, step := range []struct{ flag, left string }{{"--json", "checkpoints pending homes homes"}, {"--yes", "pending"}, {"--pending", "pending"}} {
 		if f.Succeed("clean", step.flag); stored() != step.left {
 			t.Errorf("after %s there is %q, want %q", step.flag, stored(), step.left)
 		}
@@ -39,10 +39,11 @@ func TestClean(t *testing.T) {
 	}
 	f.Succeed("audit", "verify")
 	f.Succeed("run", "-c", "test -e ~/cache")
+	f.Succeed("undo")
 
 	c := f.Serve()
 	job := c.Exec("echo out").Str("job_id")
-	f.Succeed("clean", "--yes", "--output")
+	f.Succeed("clean", "--yes", "--output", "--checkpoints")
 	c.Close()
 	refused(t, f.Serve().Call("read_output", args{"job_id": job}), "output_expired")
 }

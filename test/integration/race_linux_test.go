@@ -38,7 +38,7 @@ func (r *rig) expectOnlyHostEdits(count int) {
 func (r *rig) startRacer() (*harness.Client, string) {
 	r.Shell("rm -f started stop")
 	c := r.serve()
-	job := c.Call("exec", harness.Args{"wait_ms": 1, "command": "mkfifo /tmp/never; " + racer})
+	job := c.Call("exec", harness.Args{"wait_ms": 1, "command": "mkfifo /tmp/never; sleep 0.5; " + racer}) // time for the guard's first look
 	harness.Eventually(r.t, "the job started", func() bool { return r.Exists("started") })
 	return c, job.Str("job_id")
 }

@@ -29,11 +29,16 @@ func goSuite(pkg string) suite {
 	}
 }
 
+// pythonRunner gives each success a line of its own, since the tests' children write into the middle of unittest's.
+const pythonRunner = `import unittest
+class Result(unittest.TextTestResult):
+    def addSuccess(self, test): print("\npassed", test.id(), flush=True)
+unittest.main(module=None, testRunner=unittest.TextTestRunner(resultclass=Result))`
+
+var passedLine = regexp.MustCompile(`(?m)^passed (\S+)`)
+
 func pythonSuite(name string) suite {
-	return suite{
-		run:    "/usr/bin/python3 -m unittest -v test." + name,
-		passed: regexp.MustCompile(`(?m)^\w+ \((test\.\S+)\)(?:\n.*?)? \.\.\. ok$`),
-	}
+	return suite{run: "/usr/bin/python3 -c '" + pythonRunner + "' test." + name, passed: passedLine}
 }
 
 var suites = map[string]suite{
@@ -51,7 +56,7 @@ var suites = map[string]suite{
 		run: `data=$(mktemp -d); initdb -D "$data" && pg_ctl -D "$data" -o "-k $data" -l "$data/log" -w start &&
 			psql -h 127.0.0.1 -Atc "select 'passed tcp'" postgres && psql -h "$data" -Atc "select 'passed unix'" postgres
 			pg_ctl -D "$data" stop; rm -r "$data"`,
-		passed: regexp.MustCompile(`(?m)^passed (\w+)`),
+		passed: passedLine,
 	},
 }
 

@@ -31,6 +31,7 @@ const savedShellVersion = 1
 
 // savedShellFile is named by the policy, workspace included. What a sandbox exported must never reach a wider one.
 func (s *server) savedShellFile(p policy.Policy) string {
+	p.Undo, p.Limits.DefaultTotals = false, false // neither bears on what a command can reach
 	return filepath.Join(s.engine.Config().Records, "sessions", strings.TrimPrefix(p.Digest(), "sha256:")+".json")
 }
 

@@ -1,0 +1,123 @@
+package tracking
+
+import (
+	"context"
+	"fmt"
+	"log/slog"
+	"path/filepath"
+	"slices"
+
+	"bulkhead/internal/mounts"
+	"bulkhead/internal/platform"
+	"bulkhead/internal/undo"
+	"bulkhead/policy"
+)
+
+// manyFiles is how many deletions make a result say how to get them back.
+const manyFiles = 10
+
+// CheckpointsDir is where the checkpoints of all workspaces are, below a directory of records.
+func CheckpointsDir(records string) string { return filepath.Join(records, "checkpoints") }
+
+// checkpoints returns the workspace's store, which opens no file until it is used.
+func (t *Tracker) checkpoints() (*undo.Store, error) {
+	t.opening.Do(func() {
+		c := t.config
+		if t.noStore = c.Unusable; t.noStore != nil {
+			return
+		}
+		t.store, t.noStore = undo.Open(undo.Options{
+			Dir: CheckpointsDir(mounts.RealPath(c.Records)), Workspace: c.Starting.Workspace, Limits: c.Limits,
+			Exclude: []string{mounts.RealPath(c.Dirs.State), mounts.RealPath(c.Dirs.Cache)}, Watcher: t.Watcher(),
+			Progress: func(done, total int64) {
+				if show := t.progress.Load(); show != nil {
+					(*show)(done, total)
+				}
+			},
+		})
+	})
+	return t.store, t.noStore
+}
+
+// ShowProgress has a function told how far each checkpoint has come in copying files.
+func (t *Tracker) ShowProgress(show func(doneBytes, totalBytes int64)) { t.progress.Store(&show) }
+
+// WritesDirectly reports whether commands under a policy, whose paths are absolute, can change the workspace itself.
+func WritesDirectly(p policy.Policy) bool {
+	return p.Access == policy.ReadWrite || slices.ContainsFunc(p.Write, func(path string) bool {
+		return policy.Beneath(path, p.Workspace) || policy.Beneath(p.Workspace, path)
+	})
+}
+
+// PrepareCheckpoint starts on the checkpoint of a command whose sandbox has yet to open. Checkpoint reports any failure.
+func (t *Tracker) PrepareCheckpoint(ctx context.Context) {
+	if store, err := t.checkpoints(); err == nil {
+		t.preparing.Go(func() { _ = store.Prepare(ctx) })
+	}
+}
+
+// Checkpoint keeps the workspace as it is before a job, which JobEnded must follow. command holds no secret. If not all
+// can be kept, the job may still run: the log says so at once, and the result is a notice to that effect.
+func (t *Tracker) Checkpoint(ctx context.Context, id, command string) (notice string) {
+	job := undo.Job{ID: id, Command: command, Origin: undo.Server}
+	if t.config.OneShot {
+		job.Origin = undo.Run
+		t.preparing.Wait()
+	}
+	store, err := t.checkpoints()
+	var lacking int
+	if err == nil {
+		lacking, err = store.Begin(ctx, job)
+	}
+	for platform.DiskFull(err) && t.config.MakeRoom() {
+		lacking, err = store.Begin(ctx, job)
+	}
+	switch {
+	case ctx.Err() != nil:
+		return ""
+	case err != nil:
+		notice = fmt.Sprintf("no checkpoint could be taken, so this command cannot be undone: %v", err)
+	case lacking > 0:
+		notice = fmt.Sprintf("the checkpoint has no room for %d files, which undo cannot bring back; "+
+			"free some disk, have git ignore their directory, or raise max_size under [undo] in config.toml", lacking)
+	default:
+		return ""
+	}
+	slog.Warn(notice)
+	if t.config.OneShot { // the person has just read it
+		return ""
+	}
+	return notice
+}
+
+// SplitJob takes a checkpoint in the midst of a running job. What changes from then until the next one is listed under
+// label, which must hold no secret, and can be undone alone. It returns the id of that part of the job.
+func (t *Tracker) SplitJob(ctx context.Context, jobID, label string) (id string, err error) {
+	store, err := t.checkpoints()
+	if err != nil {
+		return "", err
+	}
+	return store.Split(ctx, jobID, label)
+}
+
+// endCheckpoint takes the checkpoint after a job, if one was taken before it, and returns a notice or "".
+func (t *Tracker) endCheckpoint(id string) (notice string) {
+	if !t.config.Starting.Undo {
+		return ""
+	}
+	store, err := t.checkpoints()
+	if err != nil {
+		return ""
+	}
+	deleted, err := store.End(context.Background(), id)
+	for platform.DiskFull(err) && t.config.MakeRoom() {
+		deleted, err = store.End(context.Background(), id)
+	}
+	switch {
+	case err != nil:
+		return fmt.Sprintf("what this command changed is not recorded yet, so later edits may be undone with it: %v", err)
+	case deleted >= manyFiles:
+		return fmt.Sprintf("this command deleted %d files; `bulkhead undo %s` brings them back", deleted, id)
+	}
+	return ""
+}

@@ -1,0 +1,144 @@
+package undo
+
+import (
+	"context"
+	"errors"
+	"io"
+	"os"
+	"path"
+	"slices"
+	"strings"
+
+	"bulkhead/internal/changes"
+	"bulkhead/internal/git"
+)
+
+// List returns the latest jobs that changed something, newest first, and how many there are in all.
+func (s *Store) List(ctx context.Context, limit int) (list []Listed, total int, err error) {
+	err = s.reading(ctx, func() error {
+		steps, err := s.readTimeline()
+		if err != nil {
+			return err
+		}
+		jobs := steps.jobs()
+		total = len(jobs)
+		spans := map[*record]*span{}
+		for _, job := range jobs[max(0, total-limit):] {
+			spans[job] = &span{changes: map[string]*netChange{}}
+		}
+		for _, step := range steps {
+			if sp := spans[step.owner]; sp != nil {
+				changed, err := s.readStep(step)
+				if err != nil && !errors.Is(err, errDamaged) {
+					return err
+				}
+				sp.add(step, changed)
+			}
+		}
+		for _, job := range slices.Backward(jobs[max(0, total-limit):]) {
+			list = append(list, Listed{Job: job.Job, Changes: spans[job].public()})
+		}
+		return nil
+	})
+	if errors.Is(err, ErrNothing) {
+		err = nil
+	}
+	return list, total, err
+}
+
+func (sp *span) public() []changes.Change {
+	list := []changes.Change{}
+	for _, net := range sp.selected() {
+		list = append(list, net.public())
+	}
+	return list
+}
+
+// Knows reports whether a job that changed something has an id that starts so.
+func (s *Store) Knows(ctx context.Context, start string) (known bool) {
+	if !s.Exists() || s.acquire(ctx) != nil {
+		return false
+	}
+	defer s.release()
+	// Every later use of the store reports what goes wrong here.
+	_ = s.locked(ctx, func() error {
+		steps, err := s.readTimeline()
+		_, unresolved := steps.resolve(start)
+		known = !errors.Is(unresolved, ErrUnknownJob)
+		return err
+	})
+	return known
+}
+
+// Changes returns the net changes of a selection, with the first of its jobs.
+func (s *Store) Changes(ctx context.Context, selection Selection) (listed Listed, err error) {
+	err = s.reading(ctx, func() error {
+		sp, err := s.readSpan(selection)
+		if err == nil && len(sp.jobs) > 0 {
+			listed = Listed{Job: sp.jobs[0].Job, Changes: sp.public()}
+		}
+		return err
+	})
+	return listed, err
+}
+
+// Diff writes the net changes of a selection as a patch. A model may read it, so it leaves out the paths that hidden names,
+// and the content of whatever a command could not have read.
+func (s *Store) Diff(ctx context.Context, w io.Writer, selection Selection, hidden func(path string) bool) error {
+	var selected []*netChange
+	var source content
+	err := s.reading(ctx, func() error {
+		sp, err := s.readSpan(selection)
+		if err != nil {
+			return err
+		}
+		selected = sp.selected()
+		// With a descriptor of its own, a slow reader such as a pager holds no lock.
+		source.file, err = os.Open(s.path("content"))
+		return err
+	})
+	if err != nil {
+		return err
+	}
+	defer source.file.Close()
+	var list []changes.Difference
+	for _, net := range selected {
+		if hidden(net.path) {
+			continue
+		}
+		d := changes.Difference{Path: net.path, Old: version(&source, &net.old), New: version(&source, &net.new)}
+		for _, e := range []*entry{&net.old, &net.new} {
+			switch {
+			case e.skipped != kept:
+				d.Withheld = "not kept (" + whySkipped(e.skipped, s.options.Limits) + ")"
+			case e.isFile() && int(e.uid) != os.Geteuid() && e.mode&0o004 == 0:
+				d.Withheld = "another user's"
+			case e.isFile() && holdsGitLogin(&source, net.path, e):
+				d.Withheld = "holding a login"
+			}
+		}
+		list = append(list, d)
+	}
+	return changes.WritePatch(w, list)
+}
+
+func version(source *content, e *entry) changes.Version {
+	return changes.Version{Mode: e.mode, Size: e.size, Read: func() ([]byte, error) {
+		if !e.stored() {
+			return nil, nil
+		}
+		return source.read(e)
+	}}
+}
+
+// holdsGitLogin is for git's directories that have another name than .git, whose files no patch shows anyway.
+func holdsGitLogin(source *content, p string, e *entry) bool {
+	if name := path.Base(p); name != "config" && name != "config.worktree" && name != "FETCH_HEAD" {
+		return false
+	}
+	if e.size > git.MaxConfig {
+		return true
+	}
+	text, err := source.read(e)
+	return err != nil || git.HoldsLogin(string(text)) || strings.Contains(strings.ToLower(string(text)), "extraheader")
+}
