@@ -103,7 +103,7 @@ set_up_confinement() {
 		for _ in {1..120}; do docker version >/dev/null 2>&1 && break || sleep 1; done
 		tar -C / -c bin sbin lib lib64 etc tmp | docker import - guest >/dev/null || { tail /var/log/docker; exit 1; }
 		env >/run/environment
-		as_user=(sh -c 'exec docker run --workdir "$PWD" "$@"' - --rm --init --network none --user "$uid:$gid" --env-file /run/environment
+		as_user=(sh -c 'exec docker run --workdir "$PWD" "$@"' - --rm --network none --user "$uid:$gid" --env-file /run/environment
 			--volume /usr:/usr:ro --volume "$stage:$stage:ro" --volume /var/tmp:/var/tmp --volume "$HOME:$HOME" guest)
 		;;
 	esac
