@@ -70,7 +70,7 @@ func (c *Cmd) Start() error {
 		return errors.New("bulkhead: the command has already been started")
 	}
 	c.started = true
-	request := engine.Request{Argv: c.Args, Cwd: c.Dir, Env: c.Env, Timeout: c.Timeout}
+	request := engine.Request{Argv: c.Args, Cwd: c.Dir, Env: c.Env, Timeout: c.Timeout, Unmasked: true}
 	if len(c.Args) == 0 {
 		request.Command = c.Script
 	}

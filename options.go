@@ -35,6 +35,8 @@ type Options struct {
 	// Credentials are logins that commands can use and never hold: HOST[:PORT]=VARIABLE, or a ready-made entry such as
 	// "github". Each allows its host too.
 	Credentials []string
+	// SSHAgent lets commands ask the user's SSH agent for signatures, and GnuPG's too if git signs with that.
+	SSHAgent bool
 	// HostPorts are ports on the host's loopback that commands may reach. Publish are the sandbox's ports to put there.
 	HostPorts, Publish []int
 
@@ -79,6 +81,7 @@ func (o Options) policy(dirs config.Dirs, settings config.File) (policy.Policy, 
 	for _, text := range o.Credentials {
 		p.Net.Credentials = append(p.Net.Credentials, credentials.ParseFlag(text))
 	}
+	p.Net.SSHAgent = p.Net.SSHAgent || o.SSHAgent
 	p.Rules.Block = append(p.Rules.Block, o.Block...)
 	if o.AllowCommands != nil {
 		p.Rules.Allow = append(append([]string{}, p.Rules.Allow...), o.AllowCommands...)

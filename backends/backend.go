@@ -8,7 +8,9 @@ package backends
 import (
 	"context"
 	"io"
+	"maps"
 	"os"
+	"strings"
 
 	"bulkhead/policy"
 )
@@ -51,8 +53,26 @@ type Report struct {
 	Launcher int
 	// Image is the digest of the root filesystem, if that came from Policy.Image.
 	Image string
+	// Loopback says that commands have a loopback of their own, through which hosts and ports can be granted.
+	Loopback bool
 	// ProtectsByName says that protected paths go by name and not by inode, so that none lapses when the host replaces it.
 	ProtectsByName bool
+}
+
+const bridge = ", and the server's proxy for the hosts and ports listed"
+
+// WithBridge returns the report of the same sandbox once hosts or ports are listed for it, or once none is.
+func (r Report) WithBridge(bridged bool) Report {
+	mechanism := strings.TrimSuffix(r.Enforced[policy.Network], bridge)
+	if mechanism == "" || !r.Loopback {
+		return r
+	}
+	if bridged {
+		mechanism += bridge
+	}
+	r.Enforced = maps.Clone(r.Enforced)
+	r.Enforced[policy.Network] = mechanism
+	return r
 }
 
 // Gap says why something cannot be had, and what would mend it.

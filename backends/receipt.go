@@ -106,6 +106,8 @@ type Denial struct {
 	Target string `json:"target,omitempty"`
 	Rule   string `json:"rule"`
 	Fix    string `json:"fix,omitempty"` // what the operator would change to allow it
+	// Allow is the whole `bulkhead allow` command with which a person would make that change, if there is one.
+	Allow string `json:"allow,omitempty"`
 	// Confidence is "confirmed" for what Bulkhead saw itself, and "likely" for what it inferred from the output.
 	Confidence string `json:"confidence"`
 }
@@ -114,6 +116,9 @@ func (d Denial) String() string {
 	text := strings.TrimSpace(d.Kind+" "+d.Target) + " (" + d.Confidence + "): " + d.Rule
 	if d.Fix != "" {
 		text += ". To allow it: " + d.Fix
+	}
+	if d.Allow != "" {
+		text += ", or `" + d.Allow + "`"
 	}
 	return text
 }

@@ -63,6 +63,7 @@ func (p Policy) encoding() object {
 		optional("StandIns", p.StandIns),
 		optional("Home", p.Home.encoding()),
 		optional("Undo", p.Undo),
+		optional("ShowDotenv", p.ShowDotenv),
 	}
 }
 

@@ -87,6 +87,7 @@ func (p Policy) Exceeds(ceiling Policy) (wider []string) {
 		check("the network", !c.Net.Open && (p.Net.Open || (p.Net.AskHosts && !c.Net.AskHosts) ||
 			!subset(p.Net.AllowHosts, c.Net.AllowHosts) || !subset(p.Net.HostPorts, c.Net.HostPorts) || !subset(p.Net.Publish, c.Net.Publish)))
 	}
+	check("masking", p.ShowDotenv && !c.ShowDotenv)
 	check("undo", c.Undo && !p.Undo)
 	check("required guarantees", !subset(c.Require, p.Require))
 	check("the timeout", looser(p.Timeout, c.Timeout))

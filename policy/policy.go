@@ -56,6 +56,8 @@ type Policy struct {
 	Anonymous bool
 	// Undo takes a checkpoint of the workspace before and after each command that can write it.
 	Undo bool
+	// ShowDotenv leaves the values of the workspace's .env files unmasked in replies, history and diffs.
+	ShowDotenv bool
 	// Fresh opens a new sandbox for each command.
 	Fresh bool
 

@@ -25,6 +25,7 @@ type file struct {
 	Toolchains *bool              `toml:"toolchains"`
 	Fresh      *bool              `toml:"fresh"`
 	Undo       *bool              `toml:"undo"`
+	MaskDotenv *bool              `toml:"mask_dotenv"`
 	PassEnv    []string           `toml:"pass_env"`
 	Env        map[string]string  `toml:"env"`
 	Timeout    *tomlfile.Duration `toml:"timeout"`
@@ -61,6 +62,9 @@ func (f file) over(base policy.Policy) policy.Policy {
 	set(&p.Toolchains, f.Toolchains)
 	set(&p.Fresh, f.Fresh)
 	set(&p.Undo, f.Undo)
+	if f.MaskDotenv != nil {
+		p.ShowDotenv = !*f.MaskDotenv
+	}
 	if f.Access != nil {
 		p.Access = f.Access.Access
 	}

@@ -15,6 +15,7 @@ type netKeys struct {
 	HostPorts  []int    `toml:"host_ports"`
 	Publish    []int    `toml:"publish"`
 
+	SSHAgent    *bool             `toml:"ssh_agent"`
 	Credentials []credentialTable `toml:"credentials"`
 }
 
@@ -23,6 +24,7 @@ func (k netKeys) over(n *policy.Net) {
 		n.Open = k.Network.open
 	}
 	set(&n.AskHosts, k.AskHosts)
+	set(&n.SSHAgent, k.SSHAgent)
 	n.AllowHosts = append(n.AllowHosts, k.AllowHosts...)
 	n.HostPorts = append(n.HostPorts, k.HostPorts...)
 	n.Publish = append(n.Publish, k.Publish...)

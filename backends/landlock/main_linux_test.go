@@ -28,7 +28,7 @@ import (
 
 const (
 	probeArg = "probe"
-	// inDocker makes the tests refuse pidfd_getfd to themselves, as Docker's default filter does.
+	// inDocker makes the tests refuse themselves pidfd_getfd and process_vm_readv, as the default filter of an older Docker does.
 	inDocker = "BULKHEAD_TEST_IN_DOCKER"
 	// oldestABI is that of the oldest kernel that a broker runs on. It knows neither truncation, signals nor sockets.
 	oldestABI = 2
@@ -51,6 +51,8 @@ func TestMain(m *testing.M) {
 func refuseBorrowing() {
 	filter := []unix.SockFilter{
 		{Code: unix.BPF_LD | unix.BPF_W | unix.BPF_ABS},
+		{Code: unix.BPF_JMP | unix.BPF_JEQ, K: unix.SYS_PROCESS_VM_READV, Jt: 2},
+		{Code: unix.BPF_JMP | unix.BPF_JEQ, K: unix.SYS_PROCESS_VM_WRITEV, Jt: 1},
 		{Code: unix.BPF_JMP | unix.BPF_JEQ, K: unix.SYS_PIDFD_GETFD, Jf: 1},
 		{Code: unix.BPF_RET, K: unix.SECCOMP_RET_ERRNO | uint32(unix.EPERM)},
 		{Code: unix.BPF_RET, K: unix.SECCOMP_RET_ALLOW},
@@ -205,7 +207,7 @@ func TestInsideIsAsOutside(t *testing.T) {
 	})
 }
 
-func TestWithoutPidfdGetfd(t *testing.T) {
+func TestUnderDockersFilter(t *testing.T) {
 	t.Parallel()
 	cmd := exec.Command(must(os.Executable()), "-test.run=^(TestInsideIsAsOutside|TestASwappedSocketGainsNothing)$")
 	cmd.Env = append(os.Environ(), inDocker+"=1")

@@ -51,7 +51,7 @@ func flipping(allowed, forbidden []byte) (buffer []byte, flip func(bool)) {
 
 //go:norace
 func overwrite(buffer, value []byte) {
-	for i := range value {
+	for i := range value { //nolint:staticcheck // copy would call the race detector
 		buffer[i] = value[i]
 	}
 }

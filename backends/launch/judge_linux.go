@@ -68,10 +68,9 @@ func judge(p policy.Policy, c wire.Config, e wire.Evidence, host map[string]stri
 	}
 	if c.OpenNet {
 		noNetwork = backends.Gap{Reason: `the policy says network = "open"`, Fix: "use --allow-host instead"}
-	} else if p.Net.Bridged() {
-		loopback += ", and the server's proxy for the hosts and ports listed"
 	}
-	decide(policy.Network, noNetwork, when(own("net") || (brokered && !c.OpenNet), loopback),
+	r.Loopback = own("net") || (brokered && !c.OpenNet)
+	decide(policy.Network, noNetwork, when(r.Loopback, loopback),
 		when(filtered(seccomp.Offline), "seccomp refuses IP sockets, loopback too"))
 
 	abstract := own("net") || e.Landlock >= inside.ABIScopes
@@ -93,7 +92,7 @@ func judge(p policy.Policy, c wire.Config, e wire.Evidence, host map[string]stri
 		"seccomp allow-list, no_new_privs, no capabilities"))
 	// Where the host's processes are in view, only Landlock or a user namespace keeps their environ files shut.
 	decide(policy.Environment, noNamespace, when(pidNS || e.Landlock > 0, "listed variables and standard descriptors only"))
-	return r
+	return r.WithBridge(p.Net.Bridged())
 }
 
 func when(condition bool, mechanism string) string {

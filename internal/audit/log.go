@@ -249,7 +249,7 @@ func (l *Log) extend(body []byte) (frame, error) {
 			}
 		}
 	}
-	return next, nil
+	return next, nil //nolint:nilerr // see above
 }
 
 // lastInChain returns the last record of the log. If the current segment has none, it also lists the closed ones.

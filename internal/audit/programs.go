@@ -37,7 +37,7 @@ func secretOptionsOf(program string) (options secretOptions, ok bool) {
 		options = secretOptions{secret: "p"}
 	case "redis-cli", "valkey-cli":
 		options = secretOptions{secret: "a"}
-	case "sqlcmd", "bcp", "zip", "unzip", "ipmitool", "mosquitto_pub", "mosquitto_sub":
+	case "sqlcmd", "bcp", "zip", "unzip", "ipmitool", "mosquitto_pub", "mosquitto_sub": //nolint:misspell // as the programs spell it
 		options = secretOptions{secret: "P", switches: "jmoqr"}
 	case "ldapsearch", "ldapadd", "ldapmodify", "ldapdelete", "ldapwhoami":
 		options = secretOptions{secret: "w", switches: "xLZ"}

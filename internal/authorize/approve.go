@@ -45,7 +45,7 @@ type Grant struct {
 // *Suspended of asking.Ask.
 func (q *Questions) Approve(ctx context.Context, asking Asking) (Grant, error) {
 	reason := asking.Request.Reason
-	if asking.Ask == nil && !q.attended() {
+	if asking.Ask == nil && !q.attended() && !q.keepsForLater() {
 		const fix = "use a client that supports elicitation, start the server with --viewer, or run it from a terminal"
 		return Grant{}, backends.Refuse("approval_unavailable", fix, "this needs a person's approval (%s), and there is nobody to ask", reason)
 	}
@@ -68,14 +68,26 @@ func (q *Questions) Approve(ctx context.Context, asking Asking) (Grant, error) {
 		return Grant{}, backends.Refuse("cancelled", "send it again", "this was cancelled while it waited for a person's approval (%s)", reason)
 	case errors.Is(err, errUnanswered):
 		q.leaveOpen(r)
-		return Grant{}, unanswered(reason)
+		return Grant{}, q.unanswered(r, "approval_pending", "nobody has answered yet")
+	case errors.Is(err, errNobodyThere):
+		q.leaveOpen(r)
+		return Grant{}, q.unanswered(r, "approval_unavailable", "nobody could be asked")
+	case errors.Is(err, ErrDeclinedUnseen) && q.keepsForLater():
+		q.leaveOpen(r)
+		return Grant{}, q.unanswered(r, "approval_denied", err.Error())
 	}
 	_ = q.Decide(r.Ref, Answer{}) // so that the log shows the question; the refusal does not depend on it
 	q.withdraw(r)
 	return Grant{}, notApproved(err)
 }
 
-var errUnanswered = errors.New("nobody has answered yet")
+var (
+	errUnanswered  = errors.New("nobody has answered yet")
+	errNobodyThere = errors.New("nobody is there")
+)
+
+// ErrDeclinedUnseen is the error of an Ask whose client declined sooner than a person could have read the question.
+var ErrDeclinedUnseen = errors.New("nobody could be asked: the client declined at once")
 
 // await returns nil once the row is settled. Otherwise it returns errUnanswered, or the failure of asking.Ask.
 func (q *Questions) await(ctx context.Context, r *row, asking Asking) error {
@@ -83,6 +95,9 @@ func (q *Questions) await(ctx context.Context, r *row, asking Asking) error {
 	case <-r.settled: // it was answered while the sender was away
 		return nil
 	default:
+	}
+	if asking.Ask == nil && !q.attended() {
+		return errNobodyThere
 	}
 	ctx, stopAsking := context.WithCancel(ctx)
 	defer stopAsking()
@@ -133,9 +148,13 @@ func (q *Questions) grant(r *row) (Grant, error) {
 	return Grant{Approval: backends.Approval{ID: r.Ref, Via: r.answer.Via, At: r.answered}, Lasting: r.answer.Lasting}, nil
 }
 
-func unanswered(reason string) error {
-	const fix = "ask the person to answer in the viewer, then send exactly the same again"
-	return backends.Refuse("approval_pending", fix, "this needs a person's approval (%s), and nobody has answered yet", reason)
+// unanswered is the refusal for a question that stays open.
+func (q *Questions) unanswered(r *row, code, why string) error {
+	way := "answer in the viewer"
+	if q.keepsForLater() {
+		way = "run `bulkhead approve " + r.ShortRef() + "` in a terminal of their own, or to " + way
+	}
+	return backends.Refuse(code, "ask the person to "+way+", then send exactly the same again", "this needs a person's approval (%s), and %s", r.Reason, why)
 }
 
 func notApproved(why error) error {

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"maps"
 	"slices"
+	"strings"
 	"sync"
 	"time"
 
@@ -62,6 +63,9 @@ type Question struct {
 	Expires time.Time `json:"expires"`
 }
 
+// ShortRef is enough of Ref to type.
+func (q Question) ShortRef() string { return strings.ToLower(q.Ref[:6]) }
+
 // Answer is a person's decision.
 type Answer struct {
 	Approved bool
@@ -78,6 +82,7 @@ type Questions struct {
 	rows         []*row // oldest first
 	changed      chan struct{}
 	attendants   int             // the people who can answer through List and Decide
+	keeps        bool            // a question that nobody can be asked now stays open
 	lastingHosts map[string]bool // approved until the server ends
 }
 
@@ -111,6 +116,19 @@ func (q *Questions) Attend() (leave func()) {
 		defer q.mu.Unlock()
 		q.attendants--
 	})
+}
+
+// KeepForLater says that a person can come to answer at any time, though nobody may be watching for questions.
+func (q *Questions) KeepForLater() {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	q.keeps = true
+}
+
+func (q *Questions) keepsForLater() bool {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	return q.keeps
 }
 
 func (q *Questions) attended() bool {
@@ -162,6 +180,18 @@ func (q *Questions) Decide(ref string, answer Answer) error {
 	r.fault = q.audit(record)
 	close(r.settled)
 	return r.fault
+}
+
+// Settle answers a question that something else has made pointless, and leaves no approval behind for a later request.
+func (q *Questions) Settle(ref string, answer Answer) {
+	if q.Decide(ref, answer) != nil {
+		return // it has been answered, or has gone
+	}
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	if i := slices.IndexFunc(q.rows, func(r *row) bool { return r.Ref == ref && r.waiters == 0 }); i >= 0 {
+		q.remove(q.rows[i], ErrUnknown)
+	}
 }
 
 func (q *Questions) markAnswered(ref string, answer Answer) (*row, error) {

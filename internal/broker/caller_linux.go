@@ -56,27 +56,13 @@ func (c *call) appendWord(data []byte, value uint64) []byte {
 
 func (c *call) procPath(rest string) string { return "/proc/" + strconv.Itoa(c.thread) + "/" + rest }
 
-type transfer func(pid int, local []unix.Iovec, remote []unix.RemoteIovec, flags uint) (int, error)
-
-func (c *call) copy(move transfer, address uint64, data []byte) error {
-	if len(data) == 0 {
-		return nil
-	}
-	local := []unix.Iovec{{Base: &data[0], Len: uint64(len(data))}}
-	n, err := move(c.thread, local, []unix.RemoteIovec{{Base: uintptr(address), Len: len(data)}}, 0)
-	if err == nil && n < len(data) {
-		return unix.EFAULT
-	}
-	return err
-}
-
 func (c *call) read(address uint64, size int) ([]byte, error) {
 	data := make([]byte, size)
-	return data, c.copy(unix.ProcessVMReadv, address, data)
+	return data, c.copy(fromCaller, address, data)
 }
 
 func (c *call) write(address uint64, data []byte) error {
-	return c.copy(unix.ProcessVMWritev, address, data)
+	return c.copy(toCaller, address, data)
 }
 
 func (c *call) readInt(address uint64) (int, error) {

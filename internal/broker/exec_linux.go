@@ -14,7 +14,7 @@ func (b *broker) execute(c *call, t target) reply {
 	b.writing.Unlock() //nolint:staticcheck // the wait is the point
 
 	text, err := c.text(t)
-	if err != nil || !(b.view.privateUsed.Load() || b.view.screensReads() || b.view.worthResolving(text)) {
+	if err != nil || (!b.view.privateUsed.Load() && !b.view.screensReads() && !b.view.worthResolving(text)) {
 		return proceed()
 	}
 	p, err := b.locate(c, t, text)

@@ -39,6 +39,7 @@ type request struct {
 	Listen   netip.AddrPort `json:",omitzero"`
 	Dial     netip.AddrPort `json:",omitzero"`
 	Terminal bool           `json:",omitempty"` // with its slave
+	Socket   bool           `json:",omitempty"` // with the file of a Unix socket
 }
 
 type response struct{ Error string }
@@ -88,6 +89,17 @@ func (l *Link) ShareTerminal(slave *os.File) error {
 	}
 	defer unix.Close(fd)
 	_, err = l.ask(request{Terminal: true}, fd)
+	return err
+}
+
+// ShareSocket lets commands connect to a Unix socket on which the init listens.
+func (l *Link) ShareSocket(path string) error {
+	fd, err := unix.Open(path, unix.O_PATH|unix.O_NOFOLLOW|unix.O_CLOEXEC, 0)
+	if err != nil {
+		return err
+	}
+	defer unix.Close(fd)
+	_, err = l.ask(request{Socket: true}, fd)
 	return err
 }
 
@@ -200,6 +212,8 @@ func (b *broker) grant(r request, fd int) (given int, err error) {
 		b.attach(*r.Attach, listener(fd))
 	case r.Terminal:
 		err = b.terminals.adopt(fd)
+	case r.Socket:
+		err = b.network.adoptForInit(fd)
 	case r.Listen.IsValid():
 		return b.network.socketForInit(r.Listen, b.network.listenForInit)
 	case r.Dial.IsValid():
@@ -233,6 +247,18 @@ func (n *network) socketForInit(address netip.AddrPort, use func(*socket, netip.
 		return noDescriptor, err
 	}
 	return given, nil
+}
+
+func (n *network) adoptForInit(file int) error {
+	st, err := place{dir: file}.stat()
+	if err != nil {
+		return err
+	}
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	id := mounts.IDOf(&st)
+	n.files[id] = &socket{fd: released, family: unix.AF_UNIX, kind: unix.SOCK_STREAM, file: file, fileID: id}
+	return nil
 }
 
 func (n *network) listenForInit(s *socket, address netip.AddrPort) error {

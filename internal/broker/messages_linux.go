@@ -219,7 +219,7 @@ func (p *payload) close() {
 
 func (c *call) readPayload(m message, most uint64) (p *payload, err error) {
 	p = &payload{data: make([]byte, m.size(most))}
-	err = m.eachPart(p.data, func(address uint64, part []byte) error { return c.copy(unix.ProcessVMReadv, address, part) })
+	err = m.eachPart(p.data, func(address uint64, part []byte) error { return c.copy(fromCaller, address, part) })
 	if err != nil || m.control.size == 0 {
 		return p, err
 	}

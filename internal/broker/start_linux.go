@@ -28,11 +28,6 @@ func Check(landlockABI int) error {
 	if self, _ := os.Readlink("/proc/self"); self != strconv.Itoa(os.Getpid()) {
 		return errors.New("/proc is not that of this process namespace")
 	}
-	var from, to byte
-	remote := []unix.RemoteIovec{{Base: uintptr(pointerTo(bytesOf(&from))), Len: 1}}
-	if _, err := unix.ProcessVMReadv(os.Getpid(), []unix.Iovec{{Base: &to, Len: 1}}, remote, 0); err != nil {
-		return fmt.Errorf("process_vm_readv is refused: %w", err)
-	}
 	return nil
 }
 
@@ -117,6 +112,9 @@ func Start(config Config, plan mounts.Plan, landlockABI int, start func() error)
 	}
 	for _, device := range append(mounts.Devices(), "/dev/ptmx", "/dev/pts") {
 		allow(device, onFile)
+	}
+	if !copiesDirectly() {
+		allow("/proc", ll.AccessFSWriteFile)
 	}
 	return onConfinedThread(writes, grants, start)
 }

@@ -176,7 +176,7 @@ func (b *broker) routeUnix(c *call, address []byte) ([]byte, *socket, error) {
 	}
 	peer := n.files[mounts.IDOf(&st)]
 	switch {
-	case peer != nil && !(peer.takesAddresses() && n.dropClosed(peer)):
+	case peer != nil && (!peer.takesAddresses() || !n.dropClosed(peer)):
 		return encodeUnix(ownPath(peer.file)), peer, nil
 	case b.view.access(p.path).canWrite():
 		return nil, nil, unix.ECONNREFUSED // by which a server knows that a socket is stale

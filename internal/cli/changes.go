@@ -21,7 +21,7 @@ func changesCommand() *cobra.Command {
 	cmd := group("changes", "List, show, apply or discard pending changes, or show those of a job")
 	flags := addPolicyFlags(cmd, cmd.PersistentFlags())
 	var job string
-	var asJSON bool
+	var asJSON, unmasked bool
 	add := func(name, short string, do func(ctx context.Context, e *engine.Engine, paths []string) error) *cobra.Command {
 		settles := name == "apply" || name == "discard"
 		sub := &cobra.Command{Use: name + " [PATH...]", Short: short, RunE: func(cmd *cobra.Command, paths []string) (err error) {
@@ -53,8 +53,8 @@ func changesCommand() *cobra.Command {
 		return printList(ctx, e, tracking.Selection{Job: job, Paths: paths}, asJSON)
 	}).Flags().BoolVar(&asJSON, "json", false, "print JSON")
 	add("diff", "Print them as a patch that git apply takes", func(ctx context.Context, e *engine.Engine, paths []string) error {
-		return printDiff(ctx, e, tracking.Selection{Job: job, Paths: paths})
-	})
+		return printDiff(ctx, e, tracking.Selection{Job: job, Paths: paths}, unmasked)
+	}).Flags().BoolVar(&unmasked, "unmasked", false, "show the values of .env files, as a patch that is to be applied needs")
 	add("apply", "Land them in the workspace", apply)
 	add("discard", "Drop them", func(_ context.Context, e *engine.Engine, paths []string) error {
 		return e.Changes.Discard("terminal", paths...)
@@ -103,12 +103,22 @@ func printList(ctx context.Context, e *engine.Engine, chosen tracking.Selection,
 	return nil
 }
 
-func printDiff(ctx context.Context, e *engine.Engine, chosen tracking.Selection) error {
-	write := func(w io.Writer) error {
+func printDiff(ctx context.Context, e *engine.Engine, chosen tracking.Selection, unmasked bool) error {
+	exact := func(w io.Writer) error {
 		if chosen.Job != "" {
-			return e.Changes.JobDiff(ctx, w, chosen)
+			return e.Changes.ExactJobDiff(ctx, w, chosen)
 		}
-		return e.Changes.Diff(w, chosen.Paths...)
+		return e.Changes.ExactDiff(w, chosen.Paths...)
+	}
+	write := func(w io.Writer) error {
+		if unmasked {
+			return exact(w)
+		}
+		masked, err := e.Changes.Masked(w, exact)
+		if len(masked) > 0 {
+			say("values from .env files are masked, so do not apply this patch; --unmasked gives the exact one")
+		}
+		return err
 	}
 	if !term.IsTerminal(int(os.Stdout.Fd())) {
 		return write(os.Stdout)

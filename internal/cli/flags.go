@@ -45,6 +45,7 @@ func addPolicyFlags(cmd *cobra.Command, set *pflag.FlagSet) *policyFlags {
 	set.StringSliceVar(&f.AllowHosts, "allow-host", nil, "let commands reach `HOST[:PORT]`, *.SUFFIX, or a preset: go, npm, pypi, cargo, github")
 	set.StringArrayVar(&f.Credentials, "credential", nil,
 		"let commands use a login and not see it: `HOST[:PORT]=VARIABLE`, or one of "+strings.Join(credentials.ReadyMade(), ", "))
+	set.BoolVar(&f.SSHAgent, "ssh-agent", false, "let commands ask your SSH and GnuPG agents for signatures, for git push and signed commits")
 	set.IntSliceVar(&f.HostPorts, "host-port", nil, "let commands reach this `PORT` on the host's loopback")
 	set.IntSliceVar(&f.Publish, "publish", nil, "put this `PORT` of the sandbox on the host's loopback")
 	set.StringArrayVar(&f.Block, "block", nil, "refuse commands that match `RULE`, such as 'git push --force' or 're:PATTERN'")

@@ -14,6 +14,7 @@ import (
 	"bulkhead/internal/engine"
 	"bulkhead/internal/logging"
 	"bulkhead/internal/mcp"
+	"bulkhead/internal/operator"
 )
 
 // serving is what serve needs on either transport.
@@ -87,24 +88,33 @@ func (s *serving) stdio(ctx context.Context, stop func()) error {
 	}
 	defer server.Engine.Close()
 	defer stop()
-	stopViewer, err := s.prepare(ctx, server)
+	closeDesk, err := s.prepare(ctx, server)
 	if err != nil {
 		return err
 	}
-	defer stopViewer()
+	defer closeDesk()
 	return server.ServeStdio(ctx, os.Stdin, os.Stdout)
 }
 
-// prepare starts the viewer, if one is wanted, and then opens the sandbox ahead of the first command.
+// prepare opens the operator's channel, starts the viewer if it is wanted now, and opens the sandbox ahead of the first command.
 func (s *serving) prepare(ctx context.Context, server *mcp.Server) (stop func(), err error) {
-	stop = func() {}
 	if s.viewer != "" {
-		if stop, err = startViewer(ctx, s.viewer, server); err != nil {
+		if err := checkViewer(s.viewer); err != nil {
 			return nil, err
 		}
 	}
+	desk := operator.Open(ctx, server.Engine, operator.Options{Client: server.ClientName})
+	server.WatchURL = desk.WatchURL
+	if s.viewer != "" {
+		link, err := desk.StartViewer(s.viewer)
+		if err != nil {
+			desk.Close()
+			return nil, fmt.Errorf("--viewer: %w", err)
+		}
+		say("the viewer is at %s", link)
+	}
 	go server.Engine.Warm(ctx)
-	return stop, nil
+	return desk.Close, nil
 }
 
 // configure lays the sets' own settings over the flags.

@@ -41,6 +41,9 @@ func (p *Proxy) connect(ctx context.Context, r route, raw bool) (far *peer, err 
 		// Only the host, because the URL may hold a password and this text goes to the sandbox.
 		err = fmt.Errorf("upstream proxy %s: %w", r.via.Host, err)
 	}
+	if err == nil {
+		err = p.allowed.track(far, r)
+	}
 	if err != nil {
 		return nil, err
 	}

@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"compress/gzip"
 	"compress/zlib"
+	"errors"
 	"fmt"
 	"io"
 	"net/http"
@@ -86,7 +87,7 @@ func (b *maskedBody) Read(p []byte) (int, error) {
 		b.stream.Set = b.store.Echoes()
 		// If this lies in p it is no longer than p, so none of it is left for a later call.
 		b.ready = b.stream.Next(p[:n])
-		if b.err == io.EOF { // the start of a value in a reply that was cut short is never shown
+		if errors.Is(b.err, io.EOF) { // the start of a value in a reply that was cut short is never shown
 			b.ready = append(bytes.Clone(b.ready), b.stream.Flush()...)
 		}
 	}

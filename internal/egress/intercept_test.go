@@ -159,7 +159,7 @@ func TestAServerMustProveItsName(t *testing.T) {
 
 func TestPlainHTTPCarriesNoValueOffThisMachine(t *testing.T) {
 	r := newLoginRig(t, policy.Credential{Host: "example.com:80"}, noContent)
-	site := httptest.NewServer(http.HandlerFunc(func(_ http.ResponseWriter, req *http.Request) { r.seen.Store("a request") }))
+	site := httptest.NewServer(http.HandlerFunc(func(_ http.ResponseWriter, _ *http.Request) { r.seen.Store("a request") }))
 	defer site.Close()
 	r.mock(public+":80", site.Listener.Addr().String())
 	req := r.request("GET", "http://example.com/")

@@ -24,6 +24,8 @@ type peer struct {
 	budget io.LimitedReader
 	heard  atomic.Bool
 	unhook func() bool
+	// whenClosed, if set before the peer is shared, is called by each Close.
+	whenClosed func()
 
 	mu     sync.Mutex
 	linger *time.Timer
@@ -79,6 +81,9 @@ func (p *peer) Close() error {
 	}
 	p.mu.Unlock()
 	p.unhook()
+	if p.whenClosed != nil {
+		p.whenClosed()
+	}
 	return p.conn.Close()
 }
 

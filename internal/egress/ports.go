@@ -6,8 +6,8 @@ import (
 	"fmt"
 	"io"
 	"net"
-	"slices"
 	"sync"
+	"syscall"
 	"time"
 
 	"bulkhead/internal/egress/hosts"
@@ -29,7 +29,7 @@ func (p *Proxy) Forward(ctx context.Context, conn Conn, hostPort int) {
 	switch {
 	case p.config.OwnPort(hostPort):
 		decision = ownPortDecision()
-	case !slices.Contains(p.config.HostPorts, hostPort) || !validPort(hostPort):
+	case !p.allowed.hasHostPort(hostPort) || !validPort(hostPort):
 		decision = hosts.Decision{Rule: "not a granted host port", Fix: flag}
 	}
 	if !decision.Allowed {
@@ -42,7 +42,7 @@ func (p *Proxy) Forward(ctx context.Context, conn Conn, hostPort int) {
 			to.host = name
 		}
 	}
-	r := route{to: to, addrs: fixedAddresses(to.host), rule: decision.Rule}
+	r := route{to: to, addrs: fixedAddresses(to.host), rule: decision.Rule, forwarded: true}
 	far, err := p.connect(ctx, r, true)
 	if err != nil {
 		return // The client sees its connection close, which is all that a raw stream can say.
@@ -50,6 +50,9 @@ func (p *Proxy) Forward(ctx context.Context, conn Conn, hostPort int) {
 	defer far.Close()
 	p.relay(ctx, client, far, r)
 }
+
+// IsTaken reports whether Publish failed because another program has the port.
+func IsTaken(err error) bool { return errors.Is(err, syscall.EADDRINUSE) }
 
 func validPort(port int) bool { return 0 < port && port < 1<<16 }
 

@@ -92,6 +92,7 @@ type Config struct {
 type Proxy struct {
 	config    Config
 	upstream  func(*url.URL) (*url.URL, error)
+	allowed   allowed
 	approvals approvals
 	slots     chan struct{}
 	roots     func() *x509.CertPool
@@ -114,9 +115,9 @@ func New(config Config) *Proxy {
 	if config.Observe == nil {
 		config.Observe = func(Event) {}
 	}
-	config.HostPorts = slices.Clone(config.HostPorts)
 	return &Proxy{
 		config:    config,
+		allowed:   allowed{hosts: config.Allow, hostPorts: slices.Clone(config.HostPorts), open: map[*peer]route{}},
 		upstream:  config.Upstream.ProxyFunc(),
 		approvals: approvals{ask: config.Ask, always: map[destination]bool{}, pending: map[destination]*question{}},
 		roots:     sync.OnceValue(config.Roots.Pool),

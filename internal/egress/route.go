@@ -31,6 +31,8 @@ type route struct {
 	via   *url.URL
 	addrs []netip.Addr
 	rule  string // that allows it
+	// asked means that a person approved it, and forwarded that it is a port of the host's loopback.
+	asked, forwarded bool
 }
 
 // refusal is the error for a connection that the policy forbids.
@@ -64,7 +66,7 @@ func (p *Proxy) record(to destination, d hosts.Decision) error {
 
 // route decides on a destination as the client spelled it. scheme chooses between the upstream proxies.
 func (p *Proxy) route(ctx context.Context, scheme string, to destination) (route, error) {
-	decision := p.config.Allow.Check(to.host, to.port)
+	decision := p.allowed.list().Check(to.host, to.port)
 	host, err := hosts.Canonical(to.host)
 	if err != nil {
 		return route{}, p.record(destination{fmt.Sprintf("%+.64q", to.host), to.port}, decision)
@@ -74,7 +76,8 @@ func (p *Proxy) route(ctx context.Context, scheme string, to destination) (route
 	if p.isOwn(fixed, to.port) {
 		return route{}, p.record(to, ownPortDecision())
 	}
-	if !decision.Allowed && decision.Fix != "" && p.approvals.approved(ctx, to) {
+	asked := !decision.Allowed && decision.Fix != "" && p.approvals.approved(ctx, to)
+	if asked {
 		decision = hosts.Decision{Allowed: true, Rule: "approved when asked"}
 	}
 	// Nothing is resolved before this point: a lookup alone would carry data to whoever runs the name's DNS.
@@ -82,7 +85,7 @@ func (p *Proxy) route(ctx context.Context, scheme string, to destination) (route
 		return route{}, p.record(to, decision)
 	}
 
-	r := route{to: to, addrs: fixed}
+	r := route{to: to, addrs: fixed, asked: asked}
 	if r.via, err = p.upstream(&url.URL{Scheme: scheme, Host: to.String()}); err != nil {
 		return route{}, err
 	}
@@ -143,7 +146,7 @@ func (p *Proxy) resolve(ctx context.Context, r route) ([]netip.Addr, *hosts.Deci
 	var addrs []netip.Addr
 	var refused *hosts.Decision
 	for _, addr := range found {
-		if d := p.config.Allow.CheckResolved(addr, r.to.port); d.Allowed {
+		if d := p.allowed.list().CheckResolved(addr, r.to.port); d.Allowed {
 			addrs = append(addrs, addr.Unmap())
 		} else if refused == nil {
 			refused = &d

@@ -10,6 +10,8 @@ import (
 	"cmp"
 	"log/slog"
 	"slices"
+	"sync"
+	"sync/atomic"
 	"time"
 
 	"bulkhead/backends"
@@ -76,6 +78,9 @@ type Engine struct {
 	profiles   *profileSet
 	shells     shell.States
 	table      *jobTable
+	// changing is held while the policy is changed, and reachable says that a person can ask for that.
+	changing  sync.Mutex
+	reachable atomic.Bool
 }
 
 // New checks the configuration and opens the records. It opens no sandbox yet.
@@ -122,8 +127,16 @@ func assemble(c Config, unusable error) (e *Engine, err error) {
 		OneShot: c.OneShot, Review: e.Changes, Watcher: e.Changes.Watcher, Questions: e.Questions, Audit: appendRecord,
 		CredentialSources: c.CredentialSources,
 	})
-	e.profiles, err = newProfileSet(c.Policy, e.sandboxes, c.Dirs)
-	return e, err
+	saved, notices, err := savedGrants(c)
+	if err != nil {
+		return nil, err
+	}
+	e.profiles = &profileSet{sandboxes: e.sandboxes, dirs: c.Dirs, allowCommand: e.allowCommand}
+	if err := e.profiles.start(c.Policy, saved); err != nil {
+		return nil, err
+	}
+	e.profiles.operators().pool.Notices.Add(notices...)
+	return e, nil
 }
 
 func (e *Engine) openRecords() (err error) {

@@ -26,6 +26,7 @@ func (e *Engine) supervise(c *command) {
 	}
 	exit, lost := c.process.Wait()
 	ended := time.Now()
+	c.job.FlushOutput()
 	ending := c.sandbox.Leave(c.job)
 	notice.Tell(c.job, e.Changes.JobEnded(c.job.ID))
 
@@ -52,7 +53,7 @@ func (e *Engine) supervise(c *command) {
 	receipt.Outcome = outcome
 	receipt.Usage = usage
 	stdout, stderr := c.entry.Captured()
-	receipt.Denials = denials.Add(receipt.Denials, append(limitsMet, e.inferDenials(c, stdout, stderr, outcome.ExitCode)...)...)
+	c.sandbox.AddDenials(&receipt, append(limitsMet, e.inferDenials(c, stdout, stderr, outcome.ExitCode)...)...)
 	c.entry.End(receipt, c.job)
 	e.logger().Info("a command ended", logging.LoggerKey, "engine", "job", receipt.ID, "exit_code", *outcome.ExitCode, "reason", outcome.Reason)
 
@@ -147,5 +148,5 @@ func (e *Engine) inferDenials(c *command, stdout, stderr string, exitCode *int) 
 	ran.ExitCode = exitCode
 	ran.Merged = c.Terminal != nil || (c.Attach != nil && c.Attach.Merged)
 	ran.Reached = c.job.Receipt().HostsReached
-	return c.sandbox.Explainer.InOutput(ran, stdout, stderr)
+	return c.sandbox.Terms().Explainer.InOutput(ran, stdout, stderr)
 }

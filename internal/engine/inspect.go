@@ -42,7 +42,8 @@ func (e *Engine) Info(ctx context.Context) (Info, error) {
 	}
 	plain := Request{Stateful: true}
 	next := prepare(s, plain, e.stateFor(s, plain))
-	return Info{Policy: s.Policy, Digest: s.Digest, Backend: s.Backend, Report: s.Report, Cwd: next.Before.Dir, Env: next.Start.Env}, nil
+	terms := s.Terms()
+	return Info{Policy: terms.Policy, Digest: terms.Digest, Backend: s.Backend, Report: terms.Report, Cwd: next.Before.Dir, Env: next.Start.Env}, nil
 }
 
 // Survey opens a sandbox on every backend, and reports the evidence of each.

@@ -1,11 +1,15 @@
 package engine
 
 import (
+	"context"
+	"maps"
+	"slices"
 	"sync"
 
 	"bulkhead/backends"
 	"bulkhead/internal/authorize"
 	"bulkhead/internal/config"
+	"bulkhead/internal/grants"
 	"bulkhead/internal/sandbox"
 	"bulkhead/policy"
 	"bulkhead/profiles"
@@ -17,6 +21,8 @@ type profile struct {
 	pool  *sandbox.Pool
 	// narrowed means that a caller asked for less than the operator allows.
 	narrowed bool
+	// derive gives the profile's policy from the operator's.
+	derive func(operators policy.Policy) (policy.Policy, error)
 }
 
 // operatorsProfile is the name of the operator's own policy in a profileSet.
@@ -27,16 +33,22 @@ type profileSet struct {
 	sandboxes *sandbox.Manager
 	dirs      config.Dirs
 
+	// allowCommand is Engine.allowCommand.
+	allowCommand func(fix string, narrower *policy.Policy) string
+
 	mu      sync.Mutex
-	current policy.Policy // the ceiling, until it is replaced
+	base    policy.Policy  // the ceiling, until it is replaced
+	granted []grants.Grant // by a person, on top of base
+	current policy.Policy  // the two together
 	byName  map[string]*profile
 }
 
-func newProfileSet(ceiling policy.Policy, sandboxes *sandbox.Manager, dirs config.Dirs) (*profileSet, error) {
-	set := &profileSet{sandboxes: sandboxes, dirs: dirs, current: ceiling}
-	operators, err := set.build(ceiling)
-	set.byName = map[string]*profile{operatorsProfile: operators}
-	return set, err
+// start sets the operator's profile.
+func (s *profileSet) start(ceiling policy.Policy, saved []grants.Grant) error {
+	s.base, s.granted, s.current = ceiling, saved, grants.Apply(ceiling, saved)
+	operators, err := s.build(s.current)
+	s.byName = map[string]*profile{operatorsProfile: operators}
+	return err
 }
 
 // build refuses a policy that could never work, and opens nothing.
@@ -49,7 +61,54 @@ func (s *profileSet) build(p policy.Policy) (*profile, error) {
 	if err != nil {
 		return nil, err
 	}
-	return &profile{judge: judge, pool: pool}, nil
+	built := &profile{judge: judge, pool: pool, derive: func(operators policy.Policy) (policy.Policy, error) { return operators, nil }}
+	pool.AllowCommand = func(fix string) string {
+		if built.narrowed {
+			return s.allowCommand(fix, new(pool.Policy()))
+		}
+		return s.allowCommand(fix, nil)
+	}
+	return built, nil
+}
+
+func (s *profileSet) operators() *profile {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.byName[operatorsProfile]
+}
+
+func (s *profileSet) basePolicy() policy.Policy {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.base.Clone()
+}
+
+func (s *profileSet) grants() []grants.Grant {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return slices.Clone(s.granted)
+}
+
+// regrant replaces the grants, in every profile. The effect is that on the operator's.
+func (s *profileSet) regrant(ctx context.Context, list []grants.Grant) (effect sandbox.Effect, err error) {
+	s.mu.Lock()
+	s.granted, s.current = list, grants.Apply(s.base, list)
+	current, all := s.current, maps.Clone(s.byName)
+	s.mu.Unlock()
+	for name, each := range all {
+		p, err := each.derive(current.Clone())
+		if err != nil {
+			return effect, err
+		}
+		own, err := each.pool.Regrant(ctx, p)
+		if err != nil {
+			return effect, err
+		}
+		if name == operatorsProfile {
+			effect = own
+		}
+	}
+	return effect, nil
 }
 
 func (s *profileSet) policy() policy.Policy {
@@ -82,6 +141,7 @@ func (s *profileSet) find(name string) (*profile, error) {
 		return nil, err
 	}
 	built.narrowed = true
+	built.derive = func(operators policy.Policy) (policy.Policy, error) { return operators.Narrow(wanted) }
 	s.byName[name] = built
 	return built, nil
 }
@@ -94,6 +154,7 @@ func (s *profileSet) replace(fresh *profile) {
 		old = append(old, replaced.pool)
 	}
 	s.current = fresh.pool.Policy()
+	s.base = grants.Without(s.current, s.granted)
 	s.byName = map[string]*profile{operatorsProfile: fresh}
 	s.mu.Unlock()
 	s.sandboxes.Supersede(old, fresh.pool)
@@ -119,12 +180,16 @@ func (e *Engine) Rooted(root string) (name string, err error) {
 	if s.byName[name] != nil {
 		return name, nil
 	}
-	p := s.current.Clone()
-	p.Workspace = root
+	moved := func(operators policy.Policy) (policy.Policy, error) {
+		operators.Workspace = root
+		return operators, nil
+	}
+	p, _ := moved(s.current.Clone())
 	built, err := s.build(p)
 	if err != nil {
 		return "", err
 	}
+	built.derive = moved
 	s.byName[name] = built
 	return name, nil
 }

@@ -49,6 +49,8 @@ func (e *Engine) Reconfigure(ctx context.Context, c Change) error {
 		}
 	}
 	if fresh != nil {
+		e.changing.Lock()
+		defer e.changing.Unlock()
 		e.profiles.replace(fresh)
 	}
 	return nil

@@ -44,8 +44,10 @@ type Request struct {
 	OpenStdin bool
 	Terminal  *jobs.Size
 
-	// Stdout and Stderr also get the raw output. While one blocks, so does the sandbox's output.
+	// Stdout and Stderr also get the output. While one blocks, so does the sandbox's output. Unmasked says that they are
+	// a program's or a terminal's, which must get the values of .env files as they are.
 	Stdout, Stderr io.Writer
+	Unmasked       bool
 	// Attach joins the command to the caller's own descriptors, in place of the defaults above.
 	Attach *Attach
 
@@ -139,19 +141,20 @@ func (r Request) needs() sandbox.Needs {
 
 // prepare works a request out for one sandbox. state is nil unless the request starts from one.
 func prepare(s *sandbox.Sandbox, r Request, state *shell.State) shell.Launch {
-	env := s.Env.Pipes
+	terms := s.Terms()
+	env := terms.Env.Pipes
 	if r.Terminal != nil && r.Attach == nil {
-		env = maps.Clone(s.Env.Terminal)
+		env = maps.Clone(terms.Env.Terminal)
 		env["TERM"] = "xterm-256color" // what the job's own screen understands
 	} else if r.Terminal != nil && !r.Attach.Plain {
-		env = s.Env.Terminal
+		env = terms.Env.Terminal
 	}
-	launch := shell.Prepare(s.Policy, env, shell.Command{
+	launch := shell.Prepare(terms.Policy, env, shell.Command{
 		Text: r.Command, Shell: r.Shell, Argv: r.Argv, Dir: r.Cwd, Env: r.Env, Unset: r.Unset,
 		State: state, Terminal: r.Terminal != nil, Held: s.Limited(),
 	})
 	launch.Start.Detach = s.Detached()
-	r.connect(&launch.Start, s.Report.Stdin)
+	r.connect(&launch.Start, terms.Report.Stdin)
 	return launch
 }
 

@@ -4,11 +4,11 @@ import (
 	"context"
 	"errors"
 	"io"
+	"slices"
 	"sync"
 	"syscall"
 
 	"bulkhead/backends"
-	"bulkhead/internal/denials"
 	"bulkhead/internal/jobs"
 	"bulkhead/internal/notice"
 )
@@ -21,6 +21,17 @@ func (e *Engine) Job(id string) *jobs.Job {
 		return c.job
 	}
 	return nil
+}
+
+// Running returns the receipts of the jobs that are running, oldest first.
+func (e *Engine) Running() (receipts []backends.Receipt) {
+	for _, c := range e.table.all() {
+		if !c.job.Ended() {
+			receipts = append(receipts, c.job.Receipt())
+		}
+	}
+	slices.SortFunc(receipts, func(a, b backends.Receipt) int { return a.Started.Compare(b.Started) })
+	return receipts
 }
 
 // Changed returns a channel that is closed when a job next starts, ends or is refused.
@@ -42,7 +53,7 @@ func (e *Engine) Take(job *jobs.Job, maxBytes, maxLines int) jobs.Reply {
 			c.turn.Background()
 		}
 		found := e.inferDenials(c, reply.Stdout, reply.Stderr, nil)
-		job.Amend(func(receipt *backends.Receipt) { receipt.Denials = denials.Add(receipt.Denials, found...) })
+		job.Amend(func(receipt *backends.Receipt) { c.sandbox.AddDenials(receipt, found...) })
 	}
 	reply.Denials = job.TakeDenials()
 	return reply

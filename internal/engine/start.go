@@ -34,6 +34,7 @@ type command struct {
 
 	sandbox        *sandbox.Sandbox
 	releaseSandbox func()
+	terms          *sandbox.Terms // as they were before the receipt was filled in
 	launch         shell.Launch
 	job            *jobs.Job
 	process        *sandbox.Process
@@ -71,6 +72,7 @@ func (e *Engine) newCommand(request Request) *command {
 	}
 	c.entry = record.NewEntry(e.Log, e.History, record.Command{ID: id, Purpose: request.Purpose, Labels: request.Labels, Stdin: request.stdinText()})
 	c.entry.AddSecretsOf(request.Env)
+	c.entry.AddSecrets(e.Changes.Secrets().Values())
 	return c
 }
 
@@ -154,6 +156,7 @@ func (e *Engine) tryStart(ctx context.Context, c *command) (err error) {
 
 // spawn takes the checkpoint and records the start of a command, and only then lets it run.
 func (e *Engine) spawn(ctx context.Context, c *command) error {
+	c.terms = c.sandbox.Terms()
 	state := e.stateFor(c.sandbox, c.Request)
 	c.launch = prepare(c.sandbox, c.Request, state)
 	c.sandbox.Describe(&c.receipt)
@@ -204,9 +207,10 @@ func (e *Engine) startJob(ctx context.Context, c *command) (spare shell.Taken[*s
 	pending := &c.profile.pool.Notices
 	receipt := c.receipt
 	receipt.Notices = pending.Take()
-	writers, drained := c.entry.Outputs(c.Stdout, c.Stderr)
-	job := jobs.New(jobs.Options{Receipt: receipt, Writers: writers, Drained: drained, Unread: e.History != nil, Terminal: c.Terminal})
-	c.sandbox.Join(job, c.Caller.AskMeanwhile)
+	options := e.outputOptions(c)
+	options.Receipt = receipt
+	job := jobs.New(options)
+	c.sandbox.Join(job, c.Caller.AskMeanwhile, c.terms)
 	e.Changes.JobStarts(receipt.ID)
 
 	spare = c.sandbox.Spares.Take(c.launch.Start)
@@ -216,7 +220,7 @@ func (e *Engine) startJob(ctx context.Context, c *command) (spare shell.Taken[*s
 	} else if c.process, err = c.sandbox.Start(c.launch.Start, job); err != nil {
 		c.sandbox.Leave(job)
 		pending.Add(job.Receipt().Notices...) // they go to the next job, since nobody will see this one
-		drained()
+		options.Drained()
 		return spare, err
 	}
 	job.Bind(c.process.Process)

@@ -56,7 +56,7 @@ func (g *Guard) preparePrivateCopies() {
 }
 
 // privatePaths returns where the copy of a host's path goes, and where the notes on it do.
-func (g *Guard) privatePaths(host string) (copy, notes string) {
+func (g *Guard) privatePaths(host string) (private, notes string) {
 	name := filepath.Base(host) + "-" + workspace.Key(host)
 	return filepath.Join(g.setup.PrivateDir, name), filepath.Join(g.store.Dir(), "copies", string(g.setup.Policy.Access)+"-"+name)
 }
@@ -123,9 +123,9 @@ func (g *Guard) attachConfigs(configs ...*privateConfig) {
 }
 
 // makeLink makes the link to a copy that the init mounts. If that fails, so does the mount.
-func makeLink(copy string) {
-	if target, _ := os.Readlink(copy + mounts.LinkSuffix); target != copy {
-		_, _ = held.Swap(copy+mounts.LinkSuffix, held.NewFile(fs.ModeSymlink, copy))
+func makeLink(private string) {
+	if target, _ := os.Readlink(private + mounts.LinkSuffix); target != private {
+		_, _ = held.Swap(private+mounts.LinkSuffix, held.NewFile(fs.ModeSymlink, private))
 	}
 }
 

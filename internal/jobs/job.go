@@ -44,8 +44,10 @@ type Size = wire.Size
 // Options describe a new job.
 type Options struct {
 	Receipt backends.Receipt
-	// Writers get the raw stdout and stderr, in order, and may be nil. One that fails closes that stream for the command.
-	Writers [2]io.Writer
+	// Writers get stdout and stderr, in order, and may be nil. One that fails closes that stream for the command. Unmasked
+	// are the same, and come before Masking, which may be nil.
+	Writers, Unmasked [2]io.Writer
+	Masking           *Masking
 	// Drained is called after the last write.
 	Drained func()
 	// Unread keeps the output since the last Take. With a Terminal, it also renders the screen.
@@ -61,6 +63,7 @@ type Job struct {
 	process *sandboxinit.Process
 	bound   chan struct{}
 	screen  *screen.Screen
+	masker  *masker // nil without Masking
 	done    chan struct{}
 
 	mu       sync.Mutex
@@ -83,6 +86,9 @@ type Job struct {
 func New(options Options) *Job {
 	j := &Job{ID: options.Receipt.ID, options: options, receipt: options.Receipt, cwd: options.Receipt.Cwd,
 		bound: make(chan struct{}), done: make(chan struct{}), active: time.Now(), watchers: map[*matcher]struct{}{}}
+	if options.Masking != nil {
+		j.masker = newMasker(j, *options.Masking)
+	}
 	if options.Terminal != nil {
 		j.size = *options.Terminal
 	}
@@ -101,18 +107,28 @@ func (j *Job) Bind(process *sandboxinit.Process) {
 	close(j.bound)
 }
 
-// Output implements sandboxinit.Sink.
-func (j *Job) Output(stderr bool, data []byte) {
-	stream := 0
+func streamOf(stderr bool) int {
 	if stderr {
-		stream = 1
+		return 1
 	}
-	if w := j.options.Writers[stream]; w != nil {
-		if _, err := w.Write(data); err != nil {
-			j.options.Writers[stream] = nil
-			go func() { <-j.bound; j.process.Mute(stderr) }()
-		}
+	return 0
+}
+
+func (j *Job) writeTo(writers *[2]io.Writer, stderr bool, data []byte) {
+	w := &writers[streamOf(stderr)]
+	if *w == nil {
+		return
 	}
+	if _, err := (*w).Write(data); err != nil {
+		*w = nil
+		go func() { <-j.bound; j.process.Mute(stderr) }()
+	}
+}
+
+// deliver takes output that has been masked.
+func (j *Job) deliver(stderr bool, data []byte) {
+	stream := streamOf(stderr)
+	j.writeTo(&j.options.Writers, stderr, data)
 	if j.screen != nil {
 		_, _ = j.screen.Write(data) // neither this nor a window can fail
 	}
@@ -133,6 +149,7 @@ func (j *Job) Output(stderr bool, data []byte) {
 
 // Drained implements sandboxinit.Sink.
 func (j *Job) Drained() {
+	j.FlushOutput()
 	if j.options.Drained != nil {
 		j.options.Drained()
 	}

@@ -82,3 +82,14 @@ func FuzzDotenv(f *testing.F) {
 		secretsIn(text)
 	})
 }
+
+func FuzzPatchReader(f *testing.F) {
+	f.Add("diff --git a/.env b/.env\n-API_KEY=dummy-7d31c9e0a5\n")
+	f.Fuzz(func(t *testing.T, patch string) {
+		var reader PatchReader
+		_, _ = reader.Write([]byte(patch))
+		if found := reader.Add(nil).Values(); len(found) > 0 && !strings.Contains(patch, "diff --git ") {
+			t.Errorf("%q is no patch, and gave %q", patch, found)
+		}
+	})
+}

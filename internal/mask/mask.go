@@ -5,7 +5,9 @@ package mask
 import (
 	"bytes"
 	"encoding/binary"
+	"io"
 	"slices"
+	"strings"
 )
 
 // Secret is a text to hide, and what to show in its place.
@@ -73,13 +75,12 @@ func (s *Set) Values() (values []string) {
 
 // Text masks a whole text, and names the secrets that were in it.
 func (s *Set) Text(text string) (masked string, names []string) {
-	stream := Stream{Set: s, Found: func(name string) {
-		if !slices.Contains(names, name) {
-			names = append(names, name)
-		}
-	}}
-	masked = string(stream.Next([]byte(text)))
-	return masked + string(stream.Flush()), names
+	var out strings.Builder
+	names, _ = s.Copy(&out, func(w io.Writer) error { // a strings.Builder does not fail
+		_, err := io.WriteString(w, text)
+		return err
+	})
+	return out.String(), names
 }
 
 // match is an occurrence of a secret, at text[start:end].

@@ -27,6 +27,9 @@ type Stream struct {
 // Next takes the next piece, and returns what can be shown by now. The result may be part of piece, which it leaves unchanged.
 func (s *Stream) Next(piece []byte) []byte {
 	if s.Set == nil {
+		if s.passed == len(s.pending) {
+			return piece
+		}
 		return append(s.Flush(), piece...)
 	}
 	text := piece

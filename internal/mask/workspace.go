@@ -20,8 +20,11 @@ const (
 )
 
 // Dotenv knows the secrets in the .env files of a workspace. A secret stays known after it leaves its file, since a diff or
-// a copy may still show it. Dotenv is safe for concurrent use, and a nil one knows none.
+// a copy may still show it. Dotenv is safe for concurrent use.
 type Dotenv struct {
+	// Skip, if set, names the files that are not to be read.
+	Skip func(path string) bool
+
 	mu      sync.Mutex
 	files   map[place]stamp // each as it was when it was last read
 	secrets []Secret
@@ -47,9 +50,6 @@ func IsDotenv(name string) bool {
 
 // Note adds those of some paths under root that are .env files. They have slashes, and need not exist.
 func (d *Dotenv) Note(root string, paths ...string) {
-	if d == nil {
-		return
-	}
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	if d.files == nil {
@@ -69,9 +69,6 @@ func (d *Dotenv) Note(root string, paths ...string) {
 // directories, nearest first, and passes over those of other people's code.
 func (d *Dotenv) Search(root string, levels int) {
 	const mostDirectories = 512
-	if d == nil {
-		return
-	}
 	for queue, looked := []string{"."}, 0; len(queue) > 0 && looked < mostDirectories; queue, looked = queue[1:], looked+1 {
 		entries, _ := os.ReadDir(path.Join(root, queue[0])) // what cannot be listed cannot be shown by commands either
 		for _, entry := range entries {
@@ -88,9 +85,6 @@ func (d *Dotenv) Search(root string, levels int) {
 
 // Set reads the files that have changed, and returns all the secrets that have been seen.
 func (d *Dotenv) Set() *Set {
-	if d == nil {
-		return nil
-	}
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	changed := false
@@ -106,6 +100,9 @@ func (d *Dotenv) Set() *Set {
 			continue
 		}
 		d.files[file] = now
+		if d.Skip != nil && d.Skip(path.Join(file.root, file.name)) {
+			continue
+		}
 		for _, secret := range secretsIn(file.read()) {
 			if len(secret.Value) <= longestValue && !slices.Contains(d.secrets, secret) {
 				d.secrets = append(d.secrets, secret)

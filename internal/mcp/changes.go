@@ -34,7 +34,10 @@ func (t *tools) listChanges(ctx context.Context, _ *Call, a changesArguments) (*
 		if err != nil {
 			return nil, err
 		}
-		return diff(true, func(w io.Writer) error { return area.Diff(w, a.Paths...) })
+		return diff(true, func(w io.Writer) error {
+			_, err := t.changes.Masked(w, func(w io.Writer) error { return area.Diff(w, a.Paths...) })
+			return err
+		})
 	case a.Format == "diff":
 		return diff(false, func(w io.Writer) error {
 			return t.changes.JobDiff(ctx, w, tracking.Selection{Job: a.JobID, Paths: a.Paths})

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"strconv"
 	"strings"
+	"time"
 
 	protocol "github.com/mark3labs/mcp-go/mcp"
 	"github.com/mark3labs/mcp-go/server"
@@ -56,32 +57,38 @@ func headline(question authorize.Request) string {
 	return line.String()
 }
 
-func answerOf(result *protocol.ElicitationResult) authorize.Answer {
-	content, _ := result.Content.(map[string]any)
-	return authorize.Answer{
-		Approved: result.Action == protocol.ElicitationResponseActionAccept && content["confirmed"] == true,
-		Lasting:  content["always"] == true,
-		Via:      "elicitation",
+// quickestPerson is less than anyone takes to read a question and decline it.
+const quickestPerson = 500 * time.Millisecond
+
+// answerOf reads the reply to a question that was sent at some time. A client that runs with no terminal declines by itself.
+func answerOf(result *protocol.ElicitationResult, asked time.Time) (authorize.Answer, error) {
+	accepted := result.Action == protocol.ElicitationResponseActionAccept
+	if !accepted && time.Since(asked) < quickestPerson {
+		return authorize.Answer{}, authorize.ErrDeclinedUnseen
 	}
+	content, _ := result.Content.(map[string]any)
+	return authorize.Answer{Approved: accepted && content["confirmed"] == true, Lasting: content["always"] == true, Via: "elicitation"}, nil
 }
 
 // askBefore asks a client of the handshake revisions whether the call may go on.
 func (e *exchange) askBefore(ctx context.Context, question authorize.Question) (authorize.Answer, error) {
 	var result protocol.ElicitationResult
+	asked := time.Now()
 	if err := e.ask(ctx, protocol.MethodElicitationCreate, form(question), &result); err != nil {
 		return authorize.Answer{}, err
 	}
-	return answerOf(&result), nil
+	return answerOf(&result, asked)
 }
 
 // askMeanwhile asks such a client on behalf of a job, which may be long after its call has returned.
 func askMeanwhile(c *client, related *stream) authorize.Ask {
 	return func(ctx context.Context, question authorize.Question) (authorize.Answer, error) {
 		var result protocol.ElicitationResult
+		asked := time.Now()
 		if err := c.ask(ctx, related, protocol.MethodElicitationCreate, form(question), &result); err != nil {
 			return authorize.Answer{}, err
 		}
-		return answerOf(&result), nil
+		return answerOf(&result, asked)
 	}
 }
 
@@ -90,7 +97,7 @@ func askMeanwhile(c *client, related *stream) authorize.Ask {
 func (c *Call) askByRetry(_ context.Context, question authorize.Question) (authorize.Answer, error) {
 	result := server.ElicitationResponse(c.request.Params.InputResponses, questionKey)
 	if result != nil && c.request.Params.RequestState == question.ID {
-		return answerOf(result), nil
+		return answerOf(result, question.Opened)
 	}
 	return authorize.Answer{}, &authorize.Suspended{Question: question}
 }

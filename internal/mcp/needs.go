@@ -45,6 +45,7 @@ type tracker interface {
 	Pending(paths ...string) ([]changes.Change, error)
 	Observed(jobID string) (changes.Observed, error)
 	Area() (*changes.Area, error)
+	Masked(out io.Writer, write func(io.Writer) error) (names []string, err error)
 	JobDiff(context.Context, io.Writer, tracking.Selection) error
 	UndoForModel(context.Context, tracking.Selection) (undo.Result, error)
 }

@@ -5,6 +5,7 @@
 package mcp
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
@@ -60,10 +61,11 @@ type Server struct {
 	Quit     func()
 	Quitting <-chan struct{}
 
-	hooks    *server.Hooks
-	paused   pausedCalls
-	calls    atomic.Int32
-	lastCall atomic.Int64 // in Unix nanoseconds
+	hooks      *server.Hooks
+	paused     pausedCalls
+	calls      atomic.Int32
+	clientName atomic.Pointer[string]
+	lastCall   atomic.Int64 // in Unix nanoseconds
 
 	installing string            // the set whose Register is running
 	owners     map[string]string // the set of each tool
@@ -85,6 +87,9 @@ func (s *Server) LastCall() time.Time {
 	return time.Unix(0, s.lastCall.Load())
 }
 
+// ClientName returns what the latest client called itself, or "".
+func (s *Server) ClientName() string { return *cmp.Or(s.clientName.Load(), new("")) }
+
 // mostCalls is how many tool calls may be in progress. Further ones are refused as busy.
 const mostCalls = 80
 
@@ -98,6 +103,9 @@ func New(e *engine.Engine, id Identity, logs *logging.Forwarder) *Server {
 		if level, err := logging.ParseLevel(string(request.Params.Level)); err == nil {
 			logs.SetLevel(level)
 		}
+	})
+	s.hooks.AddAfterInitialize(func(_ context.Context, _ any, request *protocol.InitializeRequest, _ *protocol.InitializeResult) {
+		s.clientName.Store(new(brief(request.Params.ClientInfo.Name, 80)))
 	})
 	s.Protocol = server.NewMCPServer(id.Name, id.Version, server.WithTitle(id.Title), server.WithInstructions(id.Instructions),
 		server.WithToolCapabilities(false), server.WithLogging(), server.WithRecovery(), server.WithHooks(s.hooks))

@@ -58,8 +58,10 @@ func NewEntry(log *Log, history *History, command Command) *Entry {
 }
 
 // AddSecretsOf keeps the secrets among these variables, given as KEY=VALUE, out of the command's records.
-func (e *Entry) AddSecretsOf(env []string) {
-	found := audit.SecretsOf(env)
+func (e *Entry) AddSecretsOf(env []string) { e.AddSecrets(audit.SecretsOf(env)) }
+
+// AddSecrets keeps these values out of the command's records.
+func (e *Entry) AddSecrets(found []string) {
 	e.mu.Lock()
 	defer e.mu.Unlock()
 	e.secrets = slices.Concat(e.secrets, found)

@@ -171,14 +171,15 @@ func (c *cgroups) possibleLimits(report backends.Report) backends.Report {
 
 // checkLimits refuses a sandbox that lacks a required limit. The selector has seen to the other guarantees.
 func (s *Sandbox) checkLimits() error {
-	if err := checkTmpSize(s.Policy, s.Report); err != nil {
+	report := s.Terms().Report
+	if err := checkTmpSize(s.Policy, report); err != nil {
 		return err
 	}
-	lacking := s.Report.Lacks(s.Policy.Require)
+	lacking := report.Lacks(s.Policy.Require)
 	if len(lacking) == 0 {
 		return nil
 	}
-	gap := s.Report.Missing[lacking[0]]
+	gap := report.Missing[lacking[0]]
 	refusal := backends.Refuse("limit_unenforceable", gap.Fix, "the limit on %s cannot be enforced: %s", policy.Join(lacking), gap.Reason)
 	refusal.Missing = s.missing
 	return refusal

@@ -24,11 +24,10 @@ type logins struct {
 	removeFiles func()
 }
 
-func (l logins) Close() error {
+func (l logins) close() {
 	if l.removeFiles != nil {
 		l.removeFiles()
 	}
-	return nil
 }
 
 // checkCredentials refuses credentials that could never work, and reads no value.
@@ -42,13 +41,14 @@ func checkCredentials(p policy.Policy) (credentials.Entries, error) {
 
 // openLogins fetches the pool's credentials, and adds what commands need of them to a fitted policy.
 func (p *Pool) openLogins(ctx context.Context, fitted *policy.Policy) (l logins, err error) {
-	if len(p.credentials) == 0 {
+	stated := p.stated.Load()
+	if len(stated.credentials) == 0 {
 		return logins{}, nil
 	}
 	config := p.manager.config
 	// The values outlast a sandbox, so that a password manager is not asked each time that one opens.
 	if l.store = p.store.Load(); l.store == nil {
-		l.store, err = credentials.Open(ctx, p.credentials, credentials.Host{
+		l.store, err = credentials.Open(ctx, stated.credentials, credentials.Host{
 			Path:    func(name string) string { return config.Dirs.Path(name, fitted.Workspace) },
 			Run:     credentials.Runner(fitted.Clone()),
 			Sources: config.CredentialSources,
@@ -60,7 +60,7 @@ func (p *Pool) openLogins(ctx context.Context, fitted *policy.Policy) (l logins,
 		}
 		p.store.Store(l.store)
 	}
-	l.roots = credentials.LoadRoots(p.policy.Env)
+	l.roots = credentials.LoadRoots(stated.policy.Env)
 	l.removeFiles, err = l.store.Furnish(fitted, l.roots, filepath.Join(mounts.RealPath(config.Dirs.Cache), "trust"))
 	return l, err
 }
@@ -82,7 +82,7 @@ func (s *Sandbox) noteUse(use backends.CredentialUse) {
 		return
 	}
 	record := audit.Record{
-		Kind: audit.KindNetwork, Backend: s.Backend, Profile: s.Policy.Profile, PolicyDigest: s.Digest,
+		Kind: audit.KindNetwork, Backend: s.Backend, Profile: s.Policy.Profile, PolicyDigest: s.Terms().Digest,
 		Reason: "a credential was used", CredentialsUsed: []backends.CredentialUse{use},
 	}
 	if err := s.pool.manager.config.Audit(record); err != nil {

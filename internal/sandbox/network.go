@@ -3,7 +3,6 @@ package sandbox
 import (
 	"context"
 	"fmt"
-	"io"
 	"log/slog"
 	"net"
 	"slices"
@@ -48,64 +47,69 @@ func networkMode(p policy.Policy) string {
 	return "none"
 }
 
-// bridge opens the ways through the init that the policy lists. They all end with the sandbox.
+// bridge opens the ways through the init that the terms list, and closes any others. They all end with the sandbox.
 func (s *Sandbox) bridge() error {
-	if !s.Policy.Net.Bridged() {
+	terms := s.Terms()
+	network := terms.Policy.Net
+	if !network.Bridged() && s.proxy == nil {
 		return nil
 	}
-	if err := s.serveProxy(); err != nil {
-		return backends.Refuse("port_unavailable", "use a port above 1023, or another backend",
+	if err := s.serveProxy(network, terms.stated.hosts); err != nil {
+		return backends.Refuse("port_unavailable", "use a free port above 1023, or another backend",
 			"the sandbox cannot listen on its loopback: %v", err)
 	}
-	for _, port := range slices.Compact(slices.Sorted(slices.Values(s.Policy.Net.Publish))) {
-		listener, err := egress.Publish(port, func(ctx context.Context) (egress.Conn, error) { return s.client.Dial(ctx, port) })
-		if err != nil {
+	s.ports.set(network.Publish)
+	for port, err := range s.ports.failures() {
+		// A server waits for the port. One command could only run without it.
+		if !egress.IsTaken(err) || s.pool.manager.config.OneShot {
 			return backends.Refuse("port_unavailable", "stop what is using it, or publish another", "port %d cannot be published: %v", port, err)
 		}
-		s.closeAtEnd(listener)
 	}
 	return nil
 }
 
 // serveProxy has the init listen on the proxy's port and on the host's ports, and serves what it accepts there.
-func (s *Sandbox) serveProxy() error {
-	allowed := s.pool.hosts
-	config := egress.Config{
-		Allow: allowed, HostPorts: slices.Concat(s.Policy.Net.HostPorts, allowed.LoopbackPorts()),
-		OwnPort: egress.Claimed, Observe: s.observe,
-		Credentials: s.logins.store, Roots: s.logins.roots,
+func (s *Sandbox) serveProxy(network policy.Net, allowed hosts.List) error {
+	if s.proxy == nil {
+		config := egress.Config{OwnPort: egress.Claimed, Observe: s.observe, Credentials: s.logins.store, Roots: s.logins.roots}
+		if network.AskHosts {
+			config.Ask = s.askAboutHost
+		}
+		s.proxy = egress.New(config)
 	}
-	if s.Policy.Net.AskHosts {
-		config.Ask = s.askAboutHost
-	}
-	ports := slices.Clone(config.HostPorts)
-	if s.Policy.Net.Proxied() {
+	ports := slices.Concat(network.HostPorts, allowed.LoopbackPorts())
+	s.proxy.SetAllowed(allowed, ports)
+	if network.Proxied() {
 		ports = append(ports, workspace.ProxyPort)
 	}
-	slices.Sort(ports)
-
-	proxy := egress.New(config)
-	ctx, cancel := context.WithCancel(context.Background())
-	go func() {
-		<-s.client.Lost()
-		cancel()
-	}()
-	return s.client.Listen(slices.Compact(ports), func(port int, conn *wire.Stream) {
+	proxy, ctx := s.proxy, s.untilLost()
+	serve := func(port int, conn *wire.Stream) {
 		if port == workspace.ProxyPort {
 			proxy.Serve(ctx, conn)
 		} else {
 			proxy.Forward(ctx, conn, port)
 		}
-	})
+	}
+	for _, port := range ports {
+		if s.listening[port] {
+			continue
+		}
+		if err := s.client.Listen([]int{port}, serve); err != nil {
+			return err
+		}
+		s.listening[port] = true
+	}
+	return nil
 }
 
-func (s *Sandbox) closeAtEnd(listener io.Closer) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	s.published = append(s.published, listener)
-	if s.ended {
-		go listener.Close()
-	}
+// untilLost returns a context that ends with the sandbox.
+func (s *Sandbox) untilLost() context.Context {
+	ctx, cancel := context.WithCancel(context.Background())
+	go func() {
+		<-s.client.Lost()
+		cancel()
+	}()
+	return ctx
 }
 
 // A command can name hosts at will, so these bound each list in a receipt, and a sandbox's records in the audit log.
@@ -123,7 +127,7 @@ type hostSeen struct {
 func (s *Sandbox) observe(event egress.Event) {
 	target := net.JoinHostPort(event.Host, strconv.Itoa(event.Port))
 	deny := func(found ...backends.Denial) {
-		s.amendJobs(func(receipt *backends.Receipt) { receipt.Denials = denials.Add(receipt.Denials, found...) })
+		s.amendJobs(func(receipt *backends.Receipt) { s.AddDenials(receipt, found...) })
 	}
 	switch {
 	case event.Credential != "":
@@ -131,7 +135,7 @@ func (s *Sandbox) observe(event egress.Event) {
 	case event.Login:
 		deny(backends.Denial{Kind: "login", Target: target, Rule: event.Rule, Fix: event.Fix, Confidence: denials.Confirmed})
 	case event.Unauthorized:
-		deny(s.Explainer.Unauthorized(event.Host, event.Port)...)
+		deny(s.Terms().Explainer.Unauthorized(event.Host, event.Port)...)
 	default:
 		s.observeHost(event)
 	}
@@ -142,7 +146,7 @@ func (s *Sandbox) observeHost(event egress.Event) {
 	seen := hostSeen{target: net.JoinHostPort(event.Host, strconv.Itoa(event.Port)), allowed: event.Allowed}
 	s.mu.Lock()
 	for job := range s.jobs {
-		job.Amend(func(receipt *backends.Receipt) { addHost(receipt, seen.target, event) })
+		job.Amend(func(receipt *backends.Receipt) { s.addHost(receipt, seen.target, event) })
 	}
 	isNew := !s.hostsSeen[seen] && len(s.hostsSeen) <= maxHostsRecorded
 	if isNew {
@@ -155,7 +159,7 @@ func (s *Sandbox) observeHost(event egress.Event) {
 	}
 
 	// The log hears at once of each new host, since a background process has no receipt and a killed server writes none.
-	record := audit.Record{Kind: audit.KindNetwork, Backend: s.Backend, Profile: s.Policy.Profile, PolicyDigest: s.Digest, Reason: event.Rule}
+	record := audit.Record{Kind: audit.KindNetwork, Backend: s.Backend, Profile: s.Policy.Profile, PolicyDigest: s.Terms().Digest, Reason: event.Rule}
 	if event.Allowed {
 		record.HostsReached = []string{seen.target}
 	} else {
@@ -169,12 +173,12 @@ func (s *Sandbox) observeHost(event egress.Event) {
 	}
 }
 
-func addHost(receipt *backends.Receipt, target string, event egress.Event) {
+func (s *Sandbox) addHost(receipt *backends.Receipt, target string, event egress.Event) {
 	list := &receipt.HostsReached
 	if !event.Allowed {
 		list = &receipt.HostsRefused
 		denial := backends.Denial{Kind: "connect", Target: target, Rule: event.Rule, Fix: event.Fix, Confidence: denials.Confirmed}
-		receipt.Denials = denials.Add(receipt.Denials, denial)
+		s.AddDenials(receipt, denial)
 	}
 	switch {
 	case slices.Contains(*list, target):
@@ -187,7 +191,7 @@ func addHost(receipt *backends.Receipt, target string, event egress.Event) {
 
 // askAboutHost puts an unlisted host to whoever can be reached through a running job, or attends the table of questions.
 func (s *Sandbox) askAboutHost(ctx context.Context, host string, port int) egress.Answer {
-	request := authorize.Request{Subject: net.JoinHostPort(host, strconv.Itoa(port)), Dir: s.Policy.Workspace, PolicyDigest: s.Digest}
+	request := authorize.Request{Subject: net.JoinHostPort(host, strconv.Itoa(port)), Dir: s.Policy.Workspace, PolicyDigest: s.Terms().Digest}
 	return s.pool.manager.config.Questions.ApproveHost(ctx, request, s.anyAsk())
 }
 

@@ -19,6 +19,7 @@ type order struct {
 	backends.Spec
 	singleUse bool
 	detached  bool
+	stated    *statement
 	limits    policy.Limits // the policy's, with its default totals
 	// These are set if writes are held for review.
 	area  *changes.Area
@@ -49,6 +50,10 @@ func (p *Pool) open(ctx context.Context, order order) (s *Sandbox, err error) {
 	if err := p.manager.adopt(s); err != nil {
 		return nil, err
 	}
+	if err := s.conform(); err != nil { // a grant may have come meanwhile
+		s.Close()
+		return nil, err
+	}
 	if order.lease != nil {
 		order.lease.Mounted(s.Close)
 		if err := order.area.Remember(s.Policy.ReadOnly, s.Policy.Hidden); err != nil {
@@ -61,20 +66,25 @@ func (p *Pool) open(ctx context.Context, order order) (s *Sandbox, err error) {
 
 func (p *Pool) openOnce(ctx context.Context, order order) (_ *Sandbox, err error) {
 	m := p.manager
-	p.Notices.Add(guard.Recover(m.config.Dirs.State, p.policy.Workspace)...)
-	setup := workspace.Resolve(p.policy, m.config.Dirs)
+	order.stated = p.stated.Load()
+	p.Notices.Add(guard.Recover(m.config.Dirs.State, order.stated.policy.Workspace)...)
+	setup := workspace.Resolve(order.stated.policy, m.config.Dirs)
 	if err := setup.Prepare(); err != nil {
 		return nil, err
 	}
 	p.Notices.Add(setup.Notices...)
 	rechecked := setup.Recheck()
+	agents, err := p.findAgents(ctx, &setup)
+	if err != nil {
+		return nil, err
+	}
 	logins, err := p.openLogins(ctx, &setup.Policy)
 	if err != nil {
 		return nil, err
 	}
 	defer func() {
 		if err != nil {
-			_ = logins.Close() // it cannot fail
+			logins.close()
 		}
 	}()
 	order.Policy = setup.Policy
@@ -114,8 +124,10 @@ func (p *Pool) openOnce(ctx context.Context, order order) (_ *Sandbox, err error
 	s := newSandbox(p, order, backend, opened, protections)
 	s.grants = grants
 	s.logins = logins
-	s.closeAtEnd(logins)
 	if err = cmp.Or(rechecked(), s.checkLimits()); err == nil {
+		err = s.forwardAgents(agents, setup.Signing.SSHConfig)
+	}
+	if err == nil {
 		err = s.bridge()
 	}
 	if err != nil {

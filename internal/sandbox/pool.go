@@ -22,13 +22,12 @@ type Pool struct {
 	// Notices holds what happened while no job was there to be told.
 	Notices notice.Queue
 
-	manager *Manager
-	policy  policy.Policy // as stated; each sandbox fits it to the machine afresh
-	fitted  func() policy.Policy
-	hosts   hosts.List
+	// AllowCommand, if it is set before the first command, returns the command with which a person would make a denial's fix.
+	AllowCommand func(fix string) string
 
-	credentials credentials.Entries
-	store       atomic.Pointer[credentials.Store] // nil until a sandbox has needed the values
+	manager *Manager
+	stated  atomic.Pointer[statement]
+	store   atomic.Pointer[credentials.Store] // nil until a sandbox has needed it
 
 	mu      sync.Mutex
 	warm    *Sandbox
@@ -41,9 +40,26 @@ type attempt struct {
 	err  error // set before done is closed
 }
 
+// statement is a policy as it was stated. Each sandbox fits it to the machine afresh.
+type statement struct {
+	policy      policy.Policy
+	fitted      func() policy.Policy
+	hosts       hosts.List
+	credentials credentials.Entries
+}
+
 // NewPool refuses a policy that could never work, and opens nothing yet.
 func (m *Manager) NewPool(p policy.Policy) (*Pool, error) {
-	var err error
+	stated, err := m.state(p)
+	if err != nil {
+		return nil, err
+	}
+	pool := &Pool{manager: m}
+	pool.stated.Store(stated)
+	return pool, nil
+}
+
+func (m *Manager) state(p policy.Policy) (_ *statement, err error) {
 	if remote := m.remoteOf(p); remote != nil {
 		if p, err = remote.Fit(p); err != nil {
 			return nil, err
@@ -55,22 +71,22 @@ func (m *Manager) NewPool(p policy.Policy) (*Pool, error) {
 	if p.Access == policy.Review && (p.Fresh || p.Unconfined) {
 		return nil, errors.New("changes can be held for review only in a lasting sandbox; extend the review profile, without fresh")
 	}
-	pool := &Pool{manager: m, policy: p}
-	pool.fitted = sync.OnceValue(func() policy.Policy { return workspace.Resolve(p, m.config.Dirs).Policy })
-	if pool.credentials, err = checkCredentials(p); err != nil {
+	stated := &statement{policy: p}
+	stated.fitted = sync.OnceValue(func() policy.Policy { return workspace.Resolve(p, m.config.Dirs).Policy })
+	if stated.credentials, err = checkCredentials(p); err != nil {
 		return nil, err
 	}
-	if pool.hosts, err = checkNet(p); err != nil {
+	if stated.hosts, err = checkNet(p); err != nil {
 		return nil, err
 	}
-	return pool, errors.Join(cgroupLimits(p.Limits.Resources).Validate(), cgroupLimits(p.Limits.Total).Validate())
+	return stated, errors.Join(cgroupLimits(p.Limits.Resources).Validate(), cgroupLimits(p.Limits.Total).Validate())
 }
 
 // Policy returns the pool's policy as it was stated. It must not be changed.
-func (p *Pool) Policy() policy.Policy { return p.policy }
+func (p *Pool) Policy() policy.Policy { return p.stated.Load().policy }
 
 // Fitted returns the policy as fitted to the machine, for what is decided before a sandbox is open.
-func (p *Pool) Fitted() policy.Policy { return p.fitted() }
+func (p *Pool) Fitted() policy.Policy { return p.stated.Load().fitted() }
 
 // Needs says what a command needs of its sandbox, beyond the policy.
 type Needs struct {
@@ -82,13 +98,14 @@ type Needs struct {
 
 // Acquire returns a sandbox whose protections have just been checked. Call release once the command has ended.
 func (p *Pool) Acquire(ctx context.Context, needs Needs) (s *Sandbox, release func(), err error) {
-	if err := launch.CheckPlatform(p.policy); err != nil {
+	stated := p.Policy()
+	if err := launch.CheckPlatform(stated); err != nil {
 		return nil, nil, err
 	}
-	order := order{Spec: backends.Spec{Stdin: needs.Stdin}, detached: needs.Detach && p.policy.Unconfined}
-	order.singleUse = order.detached || p.policy.Fresh || p.manager.config.OneShot
+	order := order{Spec: backends.Spec{Stdin: needs.Stdin}, detached: needs.Detach && stated.Unconfined}
+	order.singleUse = order.detached || stated.Fresh || p.manager.config.OneShot
 	release = func() {}
-	if p.policy.Access == policy.Review {
+	if stated.Access == policy.Review {
 		// The lease comes first, since taking it may end the warm sandbox.
 		order.area, order.lease, err = p.manager.config.Review.Lease(ctx, p)
 		if err != nil {
@@ -106,6 +123,7 @@ func (p *Pool) Acquire(ctx context.Context, needs Needs) (s *Sandbox, release fu
 		release()
 		return nil, nil, err
 	}
+	p.Notices.Add(s.ports.news()...)
 	return s, release, nil
 }
 
@@ -122,12 +140,15 @@ func (p *Pool) shared(ctx context.Context, order order) (*Sandbox, error) {
 		}
 		whyGone := ""
 		if warm != nil {
-			if whyGone = warm.check(); whyGone == "" {
+			if whyGone = warm.check(); whyGone == "" && !warm.needsReplacing() {
 				return warm, nil
 			}
 		}
 		if opening = p.beginAttempt(warm); opening == nil { // another command noticed first
 			continue
+		}
+		if warm != nil && whyGone == "" {
+			return p.replace(ctx, warm, opening, order)
 		}
 		if warm != nil && warm.Used() {
 			p.Notices.Add(whyGone + ", so this command got a new sandbox: /tmp is empty and background processes are gone")

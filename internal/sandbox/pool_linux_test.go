@@ -39,7 +39,7 @@ func use(t *testing.T, pool *Pool) *Sandbox {
 	}
 	defer release()
 	job := jobs.New(jobs.Options{})
-	s.Join(job, nil)
+	s.Join(job, nil, s.Terms())
 	s.Leave(job)
 	return s
 }

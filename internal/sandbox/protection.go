@@ -14,9 +14,10 @@ import (
 // This file joins a sandbox to its guard, which keeps the host from obeying what commands write.
 
 func (s *Sandbox) startGuard() {
+	report := s.Terms().Report
 	watched := guard.Sandbox{
 		Init: s.client, HasJobs: s.hasJobs, Tell: s.tell,
-		Mounts: s.Report.Enforced[policy.ProtectedPaths] != "", ByName: s.Report.ProtectsByName,
+		Mounts: report.Enforced[policy.ProtectedPaths] != "", ByName: report.ProtectsByName,
 	}
 	if watcher := s.pool.manager.config.Watcher; watcher != nil && s.Policy.Access == policy.ReadWrite && !s.Policy.Unconfined {
 		watched.Tree = watcher()

@@ -2,13 +2,13 @@ package sandbox
 
 import (
 	"cmp"
-	"io"
+	"context"
 	"sync"
 	"sync/atomic"
 
 	"bulkhead/backends"
 	"bulkhead/internal/authorize"
-	"bulkhead/internal/denials"
+	"bulkhead/internal/egress"
 	"bulkhead/internal/guard"
 	"bulkhead/internal/jobs"
 	"bulkhead/internal/sandboxinit"
@@ -18,19 +18,16 @@ import (
 
 // Sandbox is an open sandbox. Its exported fields never change, and its methods are safe for concurrent use.
 type Sandbox struct {
-	Policy  policy.Policy // fitted to the machine
-	Digest  string        // of Policy
+	Policy  policy.Policy // as it was opened, fitted to the machine. Terms has it with later grants
 	Backend string
 	Limits  policy.Limits // with the default totals
-	Report  backends.Report
-	// Env holds the variables that commands start from.
-	Env       shell.Environment
-	Explainer *denials.Explainer
 	// Spares are the shells that wait for the next commands.
 	Spares *shell.Spares[*Process]
 
 	pool      *Pool
 	client    *sandboxinit.Client
+	openedFor *statement
+	terms     atomic.Pointer[Terms]
 	missing   map[policy.Guarantee]string
 	guard     *guard.Guard
 	grants    grantedDirs
@@ -41,10 +38,14 @@ type Sandbox struct {
 	detached  bool
 	used      atomic.Bool
 	closing   sync.Once
+	ports     publishedPorts
+
+	conforming sync.Mutex    // held while the network is changed
+	proxy      *egress.Proxy // nil until something is listed
+	listening  map[int]bool  // the ports on which the init listens
 
 	mu        sync.Mutex
 	jobs      map[*jobs.Job]authorize.Ask // each with its way to reach a person, if it has one
-	published []io.Closer
 	hostsSeen map[hostSeen]bool
 	usesSeen  []backends.CredentialUse
 	retired   bool // it ends with its last job
@@ -63,17 +64,19 @@ var died = Ending{jobs.Killed, "the sandbox died while the job was running; the 
 func newSandbox(pool *Pool, order order, backend string, opened backends.Sandbox, protections *guard.Guard) *Sandbox {
 	p := order.Policy
 	s := &Sandbox{
-		Policy: p, Digest: p.Digest(), Backend: backend, Limits: order.limits, Explainer: denials.New(p),
+		Policy: p, Backend: backend, Limits: order.limits, openedFor: order.stated, listening: map[int]bool{},
 		pool: pool, client: sandboxinit.NewClient(opened), guard: protections,
 		singleUse: order.singleUse, detached: order.detached, ending: died,
 		missing: map[policy.Guarantee]string{}, jobs: map[*jobs.Job]authorize.Ask{}, hostsSeen: map[hostSeen]bool{},
 	}
 	s.copied, _ = opened.(*copied)
-	s.Report, s.limiter = pool.manager.cgroups.limit(order.limits, opened.Report())
-	for guarantee, gap := range s.Report.Missing {
+	s.ports.dial = func(ctx context.Context, port int) (egress.Conn, error) { return s.client.Dial(ctx, port) }
+	var report backends.Report
+	report, s.limiter = pool.manager.cgroups.limit(order.limits, opened.Report())
+	for guarantee, gap := range report.Missing {
 		s.missing[guarantee] = gap.Reason
 	}
-	s.Env = shell.NewEnvironment(p, s.Report.Env)
+	s.terms.Store(newTerms(p, report, order.stated))
 	s.Spares = shell.NewSpares(s.startSpare)
 	s.startGuard()
 	return s
@@ -93,12 +96,13 @@ func (s *Sandbox) Limited() bool { return s.limiter != nil }
 
 // Describe fills in what a receipt says of the sandbox.
 func (s *Sandbox) Describe(receipt *backends.Receipt) {
+	terms := s.Terms()
 	receipt.Backend = s.Backend
-	receipt.PolicyDigest = s.Digest
-	receipt.Enforced = s.Report.Enforced
+	receipt.PolicyDigest = terms.Digest
+	receipt.Enforced = terms.Report.Enforced
 	receipt.Missing = s.missing
-	receipt.Network = networkMode(s.Policy)
-	receipt.Image = s.Report.Image
+	receipt.Network = networkMode(terms.Policy)
+	receipt.Image = terms.Report.Image
 }
 
 // Alive reports whether the sandbox can still run commands.
@@ -118,10 +122,12 @@ func (s *Sandbox) lost() bool {
 }
 
 // Join has a job told of what happens in the sandbox, until Leave. ask, which may be nil, reaches a person meanwhile.
-func (s *Sandbox) Join(job *jobs.Job, ask authorize.Ask) {
+// described are the terms from before its receipt was filled in.
+func (s *Sandbox) Join(job *jobs.Job, ask authorize.Ask, described *Terms) {
 	s.used.Store(true)
 	s.mu.Lock()
 	s.jobs[job] = ask
+	s.tellTerms(job, described)
 	s.mu.Unlock()
 	s.guard.Begin()
 }
@@ -145,6 +151,7 @@ func (s *Sandbox) Leave(job *jobs.Job) Ending {
 
 // retire ends the sandbox once it has no job.
 func (s *Sandbox) retire() {
+	s.ports.close() // its successor publishes them
 	s.mu.Lock()
 	s.retired = true
 	idle := len(s.jobs) == 0
@@ -173,12 +180,8 @@ func (s *Sandbox) CloseWith(ending Ending) {
 		_ = s.client.Close() // there is nothing more to do about a sandbox that will not close
 		s.guard.Close()
 		s.Spares.Close()
-		s.mu.Lock()
-		published := s.published
-		s.mu.Unlock()
-		for _, port := range published {
-			_ = port.Close()
-		}
+		s.ports.close()
+		s.logins.close()
 	})
 }
 

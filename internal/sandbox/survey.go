@@ -80,9 +80,9 @@ func (p *Pool) probe(ctx context.Context, backend backends.Backend, local policy
 
 // Explainer answers for the policy as the next sandbox would get it. It opens none.
 func (p *Pool) Explainer() (*denials.Explainer, error) {
-	if err := launch.CheckPlatform(p.policy); err != nil {
+	if err := launch.CheckPlatform(p.Policy()); err != nil {
 		return nil, err
 	}
-	setup := workspace.Resolve(p.policy, p.manager.config.Dirs)
+	setup := workspace.Resolve(p.Policy(), p.manager.config.Dirs)
 	return denials.New(setup.Policy), setup.Prepare() // only what exists can be granted
 }

@@ -34,13 +34,13 @@ type Client struct {
 	lastID    uint32
 	calls     map[uint32]chan wire.Frame
 	processes map[uint32]*Process
-	accept    func(port int, conn *wire.Stream)
+	accept    map[int]func(*wire.Stream) // by port, or by the tag of a Unix socket
 }
 
 // NewClient takes over a sandbox's stream.
 func NewClient(sandbox io.ReadWriteCloser) *Client {
 	c := &Client{sandbox: sandbox, conn: wire.NewConn(sandbox, sandbox), lost: make(chan struct{}),
-		calls: map[uint32]chan wire.Frame{}, processes: map[uint32]*Process{}}
+		calls: map[uint32]chan wire.Frame{}, processes: map[uint32]*Process{}, accept: map[int]func(*wire.Stream){}}
 	go c.receive()
 	return c
 }

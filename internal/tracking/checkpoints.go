@@ -26,9 +26,15 @@ func (t *Tracker) checkpoints() (*undo.Store, error) {
 		if t.noStore = c.Unusable; t.noStore != nil {
 			return
 		}
+		excluded := []string{mounts.RealPath(c.Dirs.State), mounts.RealPath(c.Dirs.Cache)}
+		for _, credential := range c.Starting.Net.Credentials {
+			if credential.File != "" { // it is hidden from commands, so none can destroy it
+				excluded = append(excluded, mounts.RealPath(c.Dirs.Path(credential.File, c.Starting.Workspace)))
+			}
+		}
 		t.store, t.noStore = undo.Open(undo.Options{
 			Dir: CheckpointsDir(mounts.RealPath(c.Records)), Workspace: c.Starting.Workspace, Limits: c.Limits,
-			Exclude: []string{mounts.RealPath(c.Dirs.State), mounts.RealPath(c.Dirs.Cache)}, Watcher: t.Watcher(),
+			Exclude: excluded, Watcher: t.Watcher(),
 			Progress: func(done, total int64) {
 				if show := t.progress.Load(); show != nil {
 					(*show)(done, total)

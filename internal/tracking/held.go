@@ -41,8 +41,8 @@ func (t *Tracker) inReview(paths []string) (*changes.Area, []string, error) {
 	return area, rest, nil
 }
 
-// Diff writes what Pending lists as a patch. It is for a person: it shows the host's side of held files, whatever they hold.
-func (t *Tracker) Diff(w io.Writer, paths ...string) error {
+// ExactDiff writes what Pending lists as a patch. It is for a person: it shows the host's side of held files, whatever they hold.
+func (t *Tracker) ExactDiff(w io.Writer, paths ...string) error {
 	area, rest, err := t.inReview(paths)
 	if err == nil && area != nil {
 		err = area.Diff(w, rest...)

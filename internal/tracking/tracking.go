@@ -58,6 +58,8 @@ type Tracker struct {
 	preparing sync.WaitGroup
 	progress  atomic.Pointer[func(doneBytes, totalBytes int64)]
 
+	dotenv dotenv
+
 	mu    sync.Mutex
 	area  *changes.Area
 	spans map[string]*span

@@ -133,9 +133,9 @@ func (t *Tracker) JobChanges(ctx context.Context, selection Selection) (list []c
 	return list, err
 }
 
-// JobDiff writes what some jobs changed as a patch, which holds nothing that a command could not read. With no job, it is
+// ExactJobDiff writes what some jobs changed as a patch, which holds nothing that a command could not read. With no job, it is
 // what all jobs have changed since the tracker was made. It writes nothing for a job of this server's that changed nothing.
-func (t *Tracker) JobDiff(ctx context.Context, w io.Writer, selection Selection) error {
+func (t *Tracker) ExactJobDiff(ctx context.Context, w io.Writer, selection Selection) error {
 	return t.show(selection, func(store *undo.Store, chosen undo.Selection) error {
 		return store.Diff(ctx, w, chosen, t.newGate(nil).hidden)
 	})

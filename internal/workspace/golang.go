@@ -50,16 +50,25 @@ func (s *Setup) addGo() {
 	gopath, _, _ := strings.Cut(cmp.Or(setting("GOPATH"), filepath.Join(h.home, "go")), ":")
 	modules := cmp.Or(setting("GOMODCACHE"), filepath.Join(gopath, "pkg", "mod"))
 	own, err := os.Lstat(filepath.Join(s.home.dir, "go", "pkg", "mod", "cache"))
-	if hasOwn := err == nil && own.IsDir(); !s.home.online && !hasOwn {
+	hasOwn := err == nil && own.IsDir()
+	readThrough := func(downloadsAt func(home string) string) {
+		s.setHomeVariable("GOPROXY", func(home string) string {
+			local := url.URL{Scheme: "file", Path: downloadsAt(home)}
+			return strings.ReplaceAll(local.String(), ",", "%2C") + "," + cmp.Or(proxies, goDefaultProxies)
+		})
+	}
+	if !hasOwn && (!s.home.online || s.openedOffline) {
 		s.grant(modules)
-		if found, isDir := h.find(modules); isDir && h.readable(found) {
+		switch found, isDir := h.find(modules); {
+		case !isDir || !h.readable(found):
+		case s.openedOffline: // the host's cache is mounted where the private one would go
+			s.setHomeVariable("GOMODCACHE", func(home string) string { return filepath.Join(home, ".cache", "go-modules") })
+			readThrough(func(string) string { return filepath.Join(s.spelled(modules), "cache", "download") })
+		default:
 			s.setDefault("GOMODCACHE", s.spelled(modules))
 		}
 	} else if downloads := s.share(filepath.Join(modules, "cache", "download")); downloads != "" {
-		s.setHomeVariable("GOPROXY", func(home string) string {
-			local := url.URL{Scheme: "file", Path: filepath.Join(home, policy.SharedPath(downloads))}
-			return strings.ReplaceAll(local.String(), ",", "%2C") + "," + cmp.Or(proxies, goDefaultProxies)
-		})
+		readThrough(func(home string) string { return filepath.Join(home, policy.SharedPath(downloads)) })
 	}
 	if proxies != "" {
 		s.setDefault("GOPROXY", proxies)

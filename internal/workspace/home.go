@@ -11,6 +11,7 @@ import (
 	"syscall"
 
 	"bulkhead/internal/atomicfile"
+	"bulkhead/internal/credentials"
 	"bulkhead/internal/mounts"
 	"bulkhead/policy"
 )
@@ -24,6 +25,8 @@ type privateHome struct {
 	links    map[string]string // to a path on the host
 	settings map[string]settingsFile
 	mirrors  []mirror
+	// credentials put their placeholders in the settings.
+	credentials credentials.Entries
 
 	// What hideLogins looks at: real paths on the host.
 	prefixes []string
@@ -36,14 +39,13 @@ type privateHome struct {
 // addHome gives commands a private home, at the path of the user's own if that can be.
 func (s *Setup) addHome() {
 	p := &s.Policy
-	// Each kind of access has a home of its own, or a command that cannot write the workspace could leave a .gitconfig
-	// for one that can.
 	s.home = privateHome{
-		host:     s.host(),
-		dir:      filepath.Join(mounts.RealPath(s.dirs.Cache), "homes", Key(p.Workspace)+"-"+string(p.Access)),
-		online:   p.Net.Open || p.Net.Proxied(),
-		links:    map[string]string{},
-		settings: map[string]settingsFile{},
+		host:        s.host(),
+		dir:         s.privateHomeDir(),
+		credentials: s.credentials,
+		online:      p.Net.Open || p.Net.Proxied(),
+		links:       map[string]string{},
+		settings:    map[string]settingsFile{},
 	}
 	p.Home = policy.Home{Dir: s.home.dir, Env: map[string]string{}}
 	if h := s.host(); p.Image == "" && h.homeCanBeCovered() { // an image may have files of its own at that path
@@ -52,6 +54,12 @@ func (s *Setup) addHome() {
 	}
 	p.Write = append(p.Write, s.home.dir)
 	s.setHomeVariable("HOME", func(home string) string { return home })
+}
+
+// privateHomeDir differs for each kind of access, or a command that cannot write the workspace could leave a .gitconfig for
+// one that can.
+func (s Setup) privateHomeDir() string {
+	return filepath.Join(mounts.RealPath(s.dirs.Cache), "homes", Key(s.Policy.Workspace)+"-"+string(s.Policy.Access))
 }
 
 // homeCanBeCovered reports whether a mount at the home's path would hide only what commands are not meant to see. It would

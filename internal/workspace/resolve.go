@@ -32,6 +32,7 @@ type Setup struct {
 	PrivateDir string
 	// Tracked are the protected directories that git tracks, which get such a copy in place of a read-only mount.
 	Tracked []string
+	Signing Signing
 	// Notices tell of parts of the user's set-up that will not work in the sandbox.
 	Notices []string
 
@@ -42,6 +43,8 @@ type Setup struct {
 	credentials credentials.Entries
 	supplied    map[string]string // the files that Prepare writes, with their text
 	recheck     func() (agrees func() bool)
+	// openedOffline means that the policy is for a sandbox that got its mounts while it had no network.
+	openedOffline bool
 }
 
 // Find returns the workspace's real path: the directory named, or else the current one unless that is too wide a grant.
@@ -64,7 +67,9 @@ func Find(named string, unconfined bool, dirs config.Dirs) (string, error) {
 }
 
 // Resolve fits p, whose Workspace comes from Find, to this machine. It writes nothing.
-func Resolve(p policy.Policy, dirs config.Dirs) Setup {
+func Resolve(p policy.Policy, dirs config.Dirs) Setup { return resolve(p, dirs, false) }
+
+func resolve(p policy.Policy, dirs config.Dirs, openedOffline bool) Setup {
 	p = p.Clone()
 	for _, paths := range [][]string{p.Read, p.Write} {
 		for i, path := range paths {
@@ -80,7 +85,7 @@ func Resolve(p policy.Policy, dirs config.Dirs) Setup {
 	for i, dir := range p.Rules.Dirs {
 		p.Rules.Dirs[i] = dirs.Path(dir, p.Workspace)
 	}
-	s := Setup{Policy: p, dirs: dirs}
+	s := Setup{Policy: p, dirs: dirs, openedOffline: openedOffline}
 	if p.Unconfined {
 		return s
 	}
@@ -95,7 +100,9 @@ func Resolve(p policy.Policy, dirs config.Dirs) Setup {
 		s.addGitSettings()
 		s.keepWhatTheHomeHolds()
 		s.hideLogins()
+		s.noteWithheldHosts()
 	}
+	s.addSigning()
 	// A hidden directory that is not granted gets no mount, so what is granted unasked beneath it must go instead.
 	s.Policy.System = slices.DeleteFunc(s.Policy.System, func(path string) bool {
 		return slices.ContainsFunc(p.Hidden, func(pattern string) bool { return mounts.Rule{Pattern: pattern}.Covers(path) }) && path != s.nodePreload()

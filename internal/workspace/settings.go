@@ -123,6 +123,9 @@ func (h privateHome) copySettings(root *os.Root, before map[string]copied) map[s
 				changedAt = info.ModTime().UnixNano()
 				stamp.From += fmt.Sprint(" ", file.source, " ", info.Size(), " ", changedAt)
 			}
+			for _, entry := range h.credentials {
+				stamp.From += fmt.Sprint(" ", entry.Name(), entry.Hosts)
+			}
 		}
 		last, known := before[name]
 		written := writtenAt(name)
@@ -132,7 +135,7 @@ func (h privateHome) copySettings(root *os.Root, before map[string]copied) map[s
 		case !known && written > changedAt:
 			stamp.Written = -1 // a command's own, or the first release's
 		default:
-			if text, _ := file.text(name, nil); text != "" || written != 0 {
+			if text, _ := file.text(name, placeholderFor(h.credentials)); text != "" || written != 0 {
 				put(root, name, text)
 			}
 			stamp.Written = writtenAt(name)
@@ -219,7 +222,7 @@ func (s *Setup) hideLogins() {
 			continue
 		}
 		hide(file.path)
-		text, withheld := settingsFile{source: file.path}.text(file.name, nil)
+		text, withheld := settingsFile{source: file.path}.text(file.name, placeholderFor(s.credentials))
 		for _, login := range withheld {
 			s.home.withheld = append(s.home.withheld, Withheld{Login: login, File: file.path})
 		}

@@ -3,6 +3,7 @@ package e2e
 import (
 	"fmt"
 	"math/rand/v2"
+	"slices"
 	"strings"
 	"testing"
 
@@ -122,7 +123,11 @@ func TestChangesOfAJobAreObserved(t *testing.T) {
 		if want := "created d/e/f, modified src/a, deleted src/b"; strings.Join(got, ", ") != want {
 			t.Errorf("got %q, want %s:\n%s", got, want, r.Text)
 		}
-		refused(t, c.Call("changes", args{"format": "diff"}), "no_diff")
+		if diff := c.Call("changes", args{"format": "diff"}); slices.Contains(flags, "host") {
+			refused(t, diff, "no_diff")
+		} else {
+			harness.Contains(t, diff.Text, "b/earlier", "+x\n")
+		}
 	})
 }
 

@@ -7,6 +7,7 @@ import (
 	"net/http"
 	"net/http/cgi"
 	"net/http/httptest"
+	"os"
 	"path/filepath"
 	"slices"
 	"strings"
@@ -131,9 +132,10 @@ func TestGitFetchesAndPushesWithACredential(t *testing.T) {
 	lacks(t, limited.Stdout+limited.Stderr, dummyLogin)
 	lacks(t, f.Shell("git -C ../outside/repo.git log --all"), "pushed")
 
+	f.Must(os.Remove(file))
 	f.Succeed("run", "--credential", site.host+"=LOGIN", "-c", work)
 	harness.Contains(t, f.Shell("git -C ../outside/repo.git log --all"), "pushed")
-	storesNo(t, f, dummyLogin, file)
+	storesNo(t, f, dummyLogin)
 }
 
 func TestABadCredentialRunsNothing(t *testing.T) {

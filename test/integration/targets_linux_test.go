@@ -128,7 +128,6 @@ func ordinary(tg target) bool       { return tg.possible() && !tg.remote && !tg.
 func sandboxes(tg target) bool      { return ordinary(tg) && !tg.unconfined }
 func withNamespaces(tg target) bool { return ordinary(tg) && tg.namespaced() }
 func wholeSandboxes(tg target) bool { return ordinary(tg) && tg.whole() }
-func withBroker(tg target) bool     { return wholeSandboxes(tg) && !tg.namespaced() }
 func landlockAlone(tg target) bool  { return sandboxes(tg) && !tg.whole() }
 
 func newRig(t *testing.T, f *harness.Fixture, tg target) *rig {

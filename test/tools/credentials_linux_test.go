@@ -62,3 +62,24 @@ java Get.java`, hello},
 		})
 	}
 }
+
+func TestAPrivateRegistryWorksThroughTheUsersOwnSettings(t *testing.T) {
+	t.Parallel()
+	for _, c := range []struct{ programs, setUp, install, want string }{
+		{"npm", `echo "${URL#https:}/npm/:_authToken=$LOGIN" >>~/.npmrc; echo {} >package.json`, "npm install alpha", "added 1 package"},
+		{"python3", `sed -i "s|https://|https://me:$LOGIN@|" ~/.config/pip/pip.conf; python3 -m venv env`, "env/bin/pip install alpha", "installed alpha"},
+	} {
+		t.Run(c.programs, func(t *testing.T) {
+			m := newMachine(t, harness.Unprivileged(t), "landlock", c.programs)
+			r, flags := m.privateRegistry()
+			m.onHost("URL=" + r.url + "; " + c.setUp)
+			denied := m.inside(c.install+" 2>&1 || true", r.allow...)
+			harness.Contains(t, denied, "denied login mock.test", "--credential mock.test")
+			installed := m.inside(c.install+"; cat ~/.npmrc ~/.config/pip/pip.conf", flags...)
+			harness.Contains(t, installed, c.want, "bulkhead-placeholder")
+			if strings.Contains(denied+installed, dummyLogin) {
+				t.Errorf("the login got in:\n%s%s", denied, installed)
+			}
+		})
+	}
+}

@@ -108,6 +108,8 @@ func (s *standalone) call(ctx context.Context, frame wire.Frame) {
 		handle(s.server, frame, func(target wire.Target) (any, error) { return nil, s.awaitInput(ctx, target) })
 	case wire.Listen:
 		handle(s.server, frame, func(ports []int) (any, error) { return nil, s.listen(ports) })
+	case wire.ListenUnix:
+		handle(s.server, frame, func(socket wire.UnixSocket) (any, error) { return s.listenUnix(socket) })
 	case wire.Dial:
 		handle(s.server, frame, func(port int) (any, error) { return nil, s.dial(ctx, frame.ID, port) })
 	case wire.Cover:

@@ -30,9 +30,15 @@ func (s *standalone) listen(ports []int) error {
 	return nil
 }
 
-func (s *standalone) accept(listener *net.TCPListener, port int) {
+// halfCloser is a TCP or a Unix connection.
+type halfCloser interface {
+	io.ReadWriteCloser
+	CloseWrite() error
+}
+
+func (s *standalone) accept(listener net.Listener, port int) {
 	for {
-		conn, err := listener.AcceptTCP()
+		conn, err := listener.Accept()
 		if err != nil {
 			time.Sleep(10 * time.Millisecond) // out of descriptors, until a connection ends
 			continue
@@ -40,7 +46,7 @@ func (s *standalone) accept(listener *net.TCPListener, port int) {
 		id := s.accepted.Add(1) | wire.InitIDs
 		stream := s.server.conn.Open(id)
 		_ = s.server.conn.Send(wire.Accepted, id, strconv.AppendInt(nil, int64(port), 10)) // a lost server fails the stream too
-		go join(conn, stream)
+		go join(conn.(halfCloser), stream)
 	}
 }
 
@@ -58,13 +64,10 @@ func (s *standalone) dial(ctx context.Context, id uint32, port int) (err error) 
 }
 
 // join copies both ways, passing on each half-close, and closes both at the end or at the first error.
-func join(conn *net.TCPConn, stream *wire.Stream) {
+func join(conn halfCloser, stream *wire.Stream) {
 	closeBoth := func() { _, _ = conn.Close(), stream.Close() }
 	defer closeBoth()
-	carry := func(from io.Reader, to interface {
-		io.Writer
-		CloseWrite() error
-	}) {
+	carry := func(from io.Reader, to halfCloser) {
 		buffer := chunks.Get().(*[wire.Chunk]byte)
 		defer chunks.Put(buffer)
 		if _, err := io.CopyBuffer(struct{ io.Writer }{to}, from, buffer[:]); err != nil || to.CloseWrite() != nil {

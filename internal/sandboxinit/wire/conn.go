@@ -37,6 +37,7 @@ const (
 	AwaitInput                 // Target -> nothing, once the process blocks on its input; Cancel ends it early
 	Cover                      // mounts.Plan -> nothing
 	Listen                     // ports -> nothing; each connection to one of them on the sandbox's loopback brings an Accepted
+	ListenUnix                 // UnixSocket -> its path; each connection brings an Accepted with its tag
 	Dial                       // a port on the sandbox's loopback -> nothing; the call's id names the stream
 	Observe                    // nothing -> Activity
 	Pause                      // nothing -> nothing, once every command is stopped
