@@ -15,6 +15,7 @@ var wantsLogin = []string{
 	"e401", "401 unauthorized", "401 (unauthorized)", "error: 401", "error 401", "http 401", "401 error", "401 client error",
 	"code 401", "code: 401", "got 401", "status 401", "status: 401", "_401", "unauthorized (401)", "eneedauth",
 	"authentication failed for", "user for ",
+	"(from versions: none)", // pip does not say why
 }
 
 // asksForLogin is git's word for a 401 that it has no login for. Git's logins are always withheld, whichever host they are for.

@@ -158,6 +158,8 @@ func (s *scan) other(p string, n *node, now entry, how visit) {
 
 func (s *scan) whySkipFile(p string, size int64, how visit) skip {
 	switch {
+	case s.excluded(p):
+		return outOfScope
 	case how.forced || gitDirOf(p) != "": // without its packs a repository is lost
 		return kept
 	case size > s.options.Limits.MaxFileBytes:
@@ -217,12 +219,16 @@ func (s *scan) directory(p string, n *node, now entry, how visit) {
 
 func (s *scan) whySkipDirectory(p string, how visit) skip {
 	switch {
-	case len(p) > maxPath || p != "." && policy.BeneathAny(filepath.Join(s.options.Workspace, p), s.options.Exclude):
+	case len(p) > maxPath || p != "." && s.excluded(p):
 		return outOfScope
 	case p != "." && !how.forced && s.ignorer.ignores(p, true):
 		return ignoredDirectory
 	}
 	return kept
+}
+
+func (s *scan) excluded(p string) bool {
+	return policy.BeneathAny(filepath.Join(s.options.Workspace, p), s.options.Exclude)
 }
 
 // changedLinkedFile says whether a file with several names has been written or removed.

@@ -149,7 +149,7 @@ func cancel(f *harness.Fixture, c *harness.Client, tool string, arguments args) 
 func TestSetsCombine(t *testing.T) {
 	f := fixture(t)
 	c := f.Serve("--tools", "shell-mcp-server, default,mcp-terminal,shell-commands,mcp-shell-server,mcp-exec,default,")
-	if list := tools(t, c); len(list) != 1+6+1+2+13+44 || at(c.Hello, "serverInfo.name") != "ShellCommandExecutor" {
+	if list := tools(t, c); len(list) != 1+7+1+2+13+44 || at(c.Hello, "serverInfo.name") != "ShellCommandExecutor" {
 		t.Errorf("%v offers %q", c.Hello, slices.Collect(maps.Keys(list)))
 	}
 	c.Call("run_shell_command", args{"command": "echo shared > /tmp/note"})

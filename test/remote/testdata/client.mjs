@@ -29,7 +29,7 @@ async function exec(command) {
 }
 
 const { tools } = await client.listTools();
-assert.deepEqual(tools.map((tool) => tool.name).sort(), ["changes", "exec", "interact", "list_jobs", "read_output", "sandbox_info"]);
+assert.deepEqual(tools.map((tool) => tool.name).sort(), ["changes", "exec", "interact", "list_jobs", "read_output", "sandbox_info", "undo"]);
 
 // The project's tests fail, are mended, and pass.
 const failing = await exec("make test");
