@@ -11,7 +11,7 @@ FUZZTIME ?= 20s
 TAGS = libseccomp,conformance,dist,guest,kubenode,peers,soak,toolchains,tools,wine
 INSTALL = @scripts/install-tools
 
-.PHONY: build install tools test test-quick lint race fuzz soak bench test-conformance test-peers test-toolchains test-vm test-kubernetes test-wine dist test-dist
+.PHONY: build install tools test test-quick lint race fuzz soak bench test-conformance test-peers test-agents test-toolchains test-vm test-kubernetes test-wine dist test-dist
 
 build:
 	go build -o bin/bulkhead ./cmd/bulkhead
@@ -65,6 +65,10 @@ test-conformance:
 test-peers:
 	$(INSTALL) test peers
 	go test -count=1 -tags peers ./test/compat
+
+test-agents: build
+	$(INSTALL) test
+	BULKHEAD_BIN=$(CURDIR)/bin/bulkhead BULKHEAD_TEST_AGENTS=claude,codex,gemini,opencode go test -count=1 -tags tools -timeout 30m ./test/agents
 
 # These have a directory of their own, so that their node and python3 do not stand in front of the system's in other tests.
 test-toolchains: export BULKHEAD_TOOLS := $(BULKHEAD_TOOLS)-real

@@ -25,6 +25,12 @@ const (
 	Conformance Set = "conformance"
 	// Peers are the other sandboxes and shell servers. They are large, and one needs a C++ compiler.
 	Peers Set = "peers"
+
+	// The agents each have a set of their own, since they are large.
+	ClaudeCode Set = "claude-code"
+	Codex      Set = "codex"
+	Gemini     Set = "gemini"
+	Opencode   Set = "opencode"
 )
 
 // Install returns the folder that holds the set's node_modules. Any number of processes may call it at once.
