@@ -7,9 +7,11 @@ import (
 	"path/filepath"
 	"slices"
 
+	"bulkhead/internal/git"
 	"bulkhead/internal/mounts"
 	"bulkhead/internal/platform"
 	"bulkhead/internal/undo"
+	"bulkhead/internal/workspace"
 	"bulkhead/policy"
 )
 
@@ -35,6 +37,7 @@ func (t *Tracker) checkpoints() (*undo.Store, error) {
 		t.store, t.noStore = undo.Open(undo.Options{
 			Dir: CheckpointsDir(mounts.RealPath(c.Records)), Workspace: c.Starting.Workspace, Limits: c.Limits,
 			Exclude: excluded, Watcher: t.Watcher(),
+			Repository: t.outsideRepository(),
 			Progress: func(done, total int64) {
 				if show := t.progress.Load(); show != nil {
 					(*show)(done, total)
@@ -43,6 +46,21 @@ func (t *Tracker) checkpoints() (*undo.Store, error) {
 		})
 	})
 	return t.store, t.noStore
+}
+
+// outsideRepository returns the workspace's repository if that lies outside it, and commands can write it.
+func (t *Tracker) outsideRepository() undo.Repository {
+	p := t.config.Starting
+	if r, found := git.Discover(p.Workspace, nil); !found || policy.Beneath(r.Common, p.Workspace) {
+		return undo.Repository{} // most workspaces are spared the rest
+	}
+	setup := workspace.Resolve(p, t.config.Dirs)
+	r := setup.Protection.Repository
+	granted := slices.ContainsFunc(setup.Policy.Write, func(path string) bool { return policy.Beneath(r.Common, mounts.RealPath(path)) })
+	if !granted || !r.Exists() || policy.Beneath(p.Workspace, r.Common) {
+		return undo.Repository{}
+	}
+	return undo.Repository{Common: r.Common, GitDir: r.GitDir}
 }
 
 // ShowProgress has a function told how far each checkpoint has come in copying files.

@@ -99,12 +99,17 @@ func (t *Tracker) resolve(selection Selection) (undo.Selection, error) {
 	chosen := undo.Selection{Job: selection.Job, Since: selection.Since}
 	for _, given := range selection.Paths {
 		rel, err := filepath.Rel(root, t.config.Dirs.Path(given, root))
-		if err != nil || given == "" || !filepath.IsLocal(rel) {
+		if err != nil || given == "" || !filepath.IsLocal(rel) && !t.inKeptRepository(rel) {
 			return chosen, backends.Refuse("bad_argument", "name one below "+root, "%.200q is not a path in the workspace", given)
 		}
 		chosen.Paths = append(chosen.Paths, filepath.ToSlash(rel))
 	}
 	return chosen, nil
+}
+
+func (t *Tracker) inKeptRepository(rel string) bool {
+	store, err := t.checkpoints()
+	return err == nil && store.InRepository(rel)
 }
 
 // Undoable returns the latest jobs that changed something, newest first, and how many there are in all.

@@ -17,6 +17,7 @@ type Store struct{ store }
 type store interface {
 	io.Closer
 	Exists() bool
+	InRepository(string) bool
 	Prepare(context.Context) error
 	Begin(context.Context, Job) (int, error)
 	Split(ctx context.Context, parent, label string) (string, error)

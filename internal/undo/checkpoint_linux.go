@@ -10,7 +10,6 @@ import (
 	"time"
 
 	"bulkhead/internal/git"
-	"bulkhead/internal/watch"
 )
 
 const (
@@ -32,11 +31,10 @@ type checkpointOptions struct {
 
 // upToDate says whether a checkpoint would find nothing. It is all that most commands pay.
 func (s *Store) upToDate() bool {
-	watcher := s.options.Watcher
-	if watcher == nil || s.indexFile == nil || s.slot == nil {
+	if s.options.Watcher == nil || s.indexFile == nil || s.slot == nil {
 		return false
 	}
-	touched := watcher.Touched(s.mark)
+	touched, _ := s.touched()
 	// An unwatched directory is no concern if it lies in an ignored one.
 	unwatched := slices.ContainsFunc(touched.Unwatched, func(dir string) bool {
 		n, _ := s.index.nearest(dir)
@@ -68,7 +66,10 @@ func (s *Store) checkpoint(ctx context.Context, options checkpointOptions) (step
 }
 
 func (s *Store) takeCheckpoint(ctx context.Context, options checkpointOptions) ([]change, error) {
-	workspace, err := openWorkspace(s.options.Workspace)
+	if err := s.noteRepository(); err != nil {
+		return nil, err
+	}
+	workspace, err := s.openWorkspace()
 	if err != nil {
 		return nil, err
 	}
@@ -76,7 +77,7 @@ func (s *Store) takeCheckpoint(ctx context.Context, options checkpointOptions) (
 	others := readSlots(s.dir, s.slot)
 	interrupted := interruptedJobs(others)
 	if len(interrupted) > 0 {
-		s.mark = watch.Mark{}
+		s.mark = marks{}
 	}
 
 	found := &scan{
@@ -104,6 +105,7 @@ func (s *Store) takeCheckpoint(ctx context.Context, options checkpointOptions) (
 	})
 
 	edits, step := s.sortOut(found.edits)
+	step = s.withoutNeighbours(workspace, step)
 	if err := s.record(step, interrupted); err != nil {
 		return nil, err
 	}
@@ -137,14 +139,14 @@ func interruptedJobs(slots []slot) (jobs []record) {
 }
 
 // look has the scan visit whatever may have changed, and returns the moment up to which that is so.
-func (s *Store) look(found *scan, options checkpointOptions) watch.Mark {
-	touched := watch.Touched{Unwatched: []string{"."}}
-	if s.options.Watcher != nil {
-		touched = s.options.Watcher.Touched(s.mark)
-	}
+func (s *Store) look(found *scan, options checkpointOptions) marks {
+	touched, now := s.touched()
 	if !s.index.root.exists() {
 		found.update([]string{"."}, visit{quiet: true})
-		return touched.Now
+		return now
+	}
+	if s.keepsRepository() && s.index.find(outside) == nil {
+		found.update([]string{outside}, visit{quiet: true})
 	}
 	found.update(options.force, visit{quiet: true, forced: true})
 	if !options.afterJob && s.wantsSecondLook() {
@@ -165,7 +167,7 @@ func (s *Store) look(found *scan, options checkpointOptions) watch.Mark {
 	if !everything && found.changedLinkedFile() { // the watcher names only the link that a write went through
 		found.update(survey(found.workspace, &s.index, []string{"."}), visit{})
 	}
-	return touched.Now
+	return now
 }
 
 // sortOut returns a scan's edits as the index stores them, and those among them that are changes to the workspace.

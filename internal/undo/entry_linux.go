@@ -144,8 +144,11 @@ func join(dir, name string) string {
 	return dir + "/" + name
 }
 
-// gitDirOf returns the outermost .git at or above p, or "".
+// gitDirOf returns the outermost .git at or above p, or the repository outside the workspace, or "".
 func gitDirOf(p string) string {
+	if within(p, outside) {
+		return outside
+	}
 	at := strings.Index("/"+p+"/", "/.git/")
 	if at < 0 {
 		return ""

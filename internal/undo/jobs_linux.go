@@ -43,7 +43,8 @@ func (s *Store) Begin(ctx context.Context, job Job) (lacking int, err error) {
 		return 0, err
 	}
 	defer s.release()
-	if s.hasRun || time.Since(s.prepared) > preparedFor {
+	// With a watcher the second look costs nothing, and a server's first job may come just after another process's.
+	if s.hasRun || s.options.Watcher != nil || time.Since(s.prepared) > preparedFor {
 		err = s.catchUp(ctx)
 	}
 	s.hasRun = true

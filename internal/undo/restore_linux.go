@@ -22,6 +22,7 @@ type restorer struct {
 	workspace *workspace
 	content   *content
 	hold      func(Restoration) string
+	shown     func(path string) string
 	temporary string
 
 	opened   map[string]bool // directories that have been made writable
@@ -65,12 +66,12 @@ func (r *restorer) explain(a *action, err error) error {
 	case err == nil || conflict:
 		return err
 	case platform.DiskFull(err):
-		return fmt.Errorf("restore %s: %w; free some space and run the same undo again", changes.Quote(a.path), err)
+		return fmt.Errorf("restore %s: %w; free some space and run the same undo again", changes.Quote(r.shown(a.path)), err)
 	case errors.Is(err, unix.EBUSY), errors.Is(err, unix.EROFS), errors.Is(err, fs.ErrPermission), errors.Is(err, errDamaged), gone(err):
 		r.leave(a.path, err.Error())
 		return nil
 	}
-	return fmt.Errorf("restore %s: %w", changes.Quote(a.path), err)
+	return fmt.Errorf("restore %s: %w", changes.Quote(r.shown(a.path)), err)
 }
 
 func (r *restorer) finish(a *action) {
@@ -84,6 +85,7 @@ func (r *restorer) held(a *action, restoration Restoration) bool {
 	if r.hold == nil {
 		return false
 	}
+	restoration.Path = r.shown(restoration.Path)
 	reason := r.hold(restoration)
 	if reason != "" {
 		r.leave(a.path, reason)

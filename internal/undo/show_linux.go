@@ -36,7 +36,7 @@ func (s *Store) List(ctx context.Context, limit int) (list []Listed, total int, 
 			}
 		}
 		for _, job := range slices.Backward(jobs[max(0, total-limit):]) {
-			list = append(list, Listed{Job: job.Job, Changes: spans[job].public()})
+			list = append(list, Listed{Job: job.Job, Changes: s.shownChanges(spans[job].public())})
 		}
 		return nil
 	})
@@ -75,7 +75,7 @@ func (s *Store) Changes(ctx context.Context, selection Selection) (listed Listed
 	err = s.reading(ctx, func() error {
 		sp, err := s.readSpan(selection)
 		if err == nil && len(sp.jobs) > 0 {
-			listed = Listed{Job: sp.jobs[0].Job, Changes: sp.public()}
+			listed = Listed{Job: sp.jobs[0].Job, Changes: s.shownChanges(sp.public())}
 		}
 		return err
 	})
@@ -103,12 +103,14 @@ func (s *Store) Diff(ctx context.Context, w io.Writer, selection Selection, hidd
 	defer source.file.Close()
 	var list []changes.Difference
 	for _, net := range selected {
-		if hidden(net.path) {
+		if hidden(s.shown(net.path)) {
 			continue
 		}
-		d := changes.Difference{Path: net.path, Old: version(&source, &net.old), New: version(&source, &net.new)}
+		d := changes.Difference{Path: s.shown(net.path), Old: version(&source, &net.old), New: version(&source, &net.new)}
 		for _, e := range []*entry{&net.old, &net.new} {
 			switch {
+			case within(net.path, outside):
+				d.Withheld = "git's own"
 			case e.skipped != kept:
 				d.Withheld = "not kept (" + whySkipped(e.skipped, s.options.Limits) + ")"
 			case e.isFile() && int(e.uid) != os.Geteuid() && e.mode&0o004 == 0:

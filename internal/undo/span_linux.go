@@ -29,6 +29,7 @@ type span struct {
 
 // readSpan resolves a selection and reads its steps. The caller holds the lock.
 func (s *Store) readSpan(selection Selection) (*span, error) {
+	selection.Paths = s.ownPaths(selection.Paths)
 	steps, err := s.readTimeline()
 	if err != nil {
 		return nil, err
@@ -184,7 +185,7 @@ func (sp *span) notes(forgotten int64) (notes []string) {
 	return notes
 }
 
-func (sp *span) describe() string {
+func (sp *span) describe(shown func(path string) string) string {
 	words := []string{"undo"}
 	switch s := sp.selection; {
 	case s.Job == "":
@@ -194,5 +195,8 @@ func (sp *span) describe() string {
 	default:
 		words = append(words, s.Job)
 	}
-	return strings.Join(append(words, sp.selection.Paths...), " ")
+	for _, p := range sp.selection.Paths {
+		words = append(words, shown(p))
+	}
+	return strings.Join(words, " ")
 }

@@ -25,6 +25,7 @@ import (
 //	index     frames: the whole picture of the workspace, and then the edits to it
 //	history   frames: steps and jobs
 //	content   the bytes of files
+//	repository  where the git directory is, if that is kept and lies outside the workspace
 //	running/  for each process, the jobs that it has begun and not ended
 const formatVersion = 1
 
@@ -50,7 +51,9 @@ type Store struct {
 	indexSize, wholeSize int64
 
 	// mark is when the index was last known to match the workspace. The zero mark has the next checkpoint look at everything.
-	mark watch.Mark
+	mark marks
+	// repositoryWatcher, if set, follows the repository outside the workspace.
+	repositoryWatcher *watch.Tree
 	// running are this process's jobs whose ends are not yet in history.
 	running []record
 	// prepared is when Prepare last took a checkpoint.
@@ -62,12 +65,14 @@ type Store struct {
 	tooLarge bool
 }
 
-// Open returns the store of a workspace. It touches no file until it is used.
+// Open returns the store of a workspace. It writes no file until it is used.
 func Open(options Options) (*Store, error) {
 	options.Limits = options.Limits.orDefault()
 	options.Exclude = append([]string{options.Dir}, options.Exclude...)
 	key := sha256.Sum256([]byte(options.Workspace))
-	return &Store{options: options, dir: filepath.Join(options.Dir, fmt.Sprintf("%x", key[:12])), turn: make(chan struct{}, 1)}, nil
+	s := &Store{options: options, dir: filepath.Join(options.Dir, fmt.Sprintf("%x", key[:12])), turn: make(chan struct{}, 1)}
+	s.findRepository()
+	return s, nil
 }
 
 func (l Limits) orDefault() Limits {
@@ -92,6 +97,10 @@ func (s *Store) Close() error {
 		_ = os.Remove(s.slot.Name()) // or the next checkpoint removes it
 	}
 	s.closeFiles()
+	if s.repositoryWatcher != nil {
+		_ = s.repositoryWatcher.Close() // nothing was written
+		s.repositoryWatcher = nil
+	}
 	return nil
 }
 
@@ -132,7 +141,7 @@ func (s *Store) forget() {
 	if s.indexFile != nil {
 		s.indexFile.Close()
 	}
-	s.indexFile, s.index, s.mark = nil, index{}, watch.Mark{}
+	s.indexFile, s.index, s.mark = nil, index{}, marks{}
 }
 
 // locked calls f with the other processes shut out and the index read. The caller has the turn.
@@ -238,7 +247,7 @@ func (s *Store) load() error {
 		}
 	}
 	if err != nil {
-		s.mark = watch.Mark{}
+		s.mark = marks{}
 	}
 	if s.indexFile == nil {
 		if s.indexFile, err = os.OpenFile(s.path("index"), os.O_RDWR|os.O_CREATE, 0o600); err != nil {
@@ -293,7 +302,7 @@ func (s *Store) reconcile() error {
 				n.skipped, n.racy = noRoom, true
 			}
 		})
-		s.mark = watch.Mark{}
+		s.mark = marks{}
 		if err := s.writeWholeIndex(); err != nil {
 			return err
 		}

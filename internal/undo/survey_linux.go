@@ -50,6 +50,9 @@ func (s *surveyor) look(fd int, dir string, n *node) {
 	defer unix.Close(fd)
 	var st unix.Stat_t
 	for _, kid := range n.kids {
+		if kid.name == outside { // it is surveyed when it is named
+			continue
+		}
 		err := unix.Fstatat(fd, kid.name, &st, unix.AT_SYMLINK_NOFOLLOW)
 		if err != nil && !gone(err) {
 			return // the directory is closed, and a checkpoint opens it whenever it changes

@@ -41,7 +41,9 @@ type Options struct {
 	Dir string
 	// Workspace is a path without links.
 	Workspace string
-	Limits    Limits
+	// Repository is set if commands can write a git directory outside the workspace. It is then kept too, from now on.
+	Repository Repository
+	Limits     Limits
 	// Exclude lists absolute paths that are never kept, such as Bulkhead's own directories.
 	Exclude []string
 	// Watcher, if set, spares each checkpoint after the first a walk of the workspace.
@@ -49,6 +51,10 @@ type Options struct {
 	// Progress, if set, is told how far the copying of files has come.
 	Progress func(doneBytes, totalBytes int64)
 }
+
+// Repository names the git directory that all work trees share, and the workspace's own, which is that or lies in it. Neither
+// path has links.
+type Repository struct{ Common, GitDir string }
 
 // Origin says where a job came from.
 type Origin string

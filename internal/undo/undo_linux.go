@@ -31,9 +31,16 @@ func (s *Store) Undo(ctx context.Context, request Request) (result Result, err e
 			result.ID = request.ID
 		}
 		slices.SortFunc(p.left, func(a, b Left) int { return comparePaths(a.Path, b.Path) })
-		result.Left = p.left
+		for _, left := range p.left {
+			result.Left = append(result.Left, Left{Path: s.shown(left.Path), Reason: left.Reason})
+		}
 		return err
 	})
+	if conflict, ok := errors.AsType[*ConflictError](err); ok {
+		for i, p := range conflict.Paths {
+			conflict.Paths[i] = s.shown(p)
+		}
+	}
 	return result, err
 }
 
@@ -82,19 +89,19 @@ func (s *Store) planUndo(ctx context.Context, selection Selection) (*plan, error
 
 // carryOut runs a plan as a job of its own.
 func (s *Store) carryOut(ctx context.Context, p *plan, request Request) ([]changes.Change, error) {
-	workspace, err := openWorkspace(s.options.Workspace)
+	workspace, err := s.openWorkspace()
 	if err != nil {
 		return nil, err
 	}
 	if err = s.sync(); err == nil {
-		err = s.begin(Job{ID: request.ID, Command: p.span.describe(), Origin: request.Origin, Undoes: &p.span.selection})
+		err = s.begin(Job{ID: request.ID, Command: p.span.describe(s.shown), Origin: request.Origin, Undoes: &p.span.selection})
 	}
 	if err != nil {
 		workspace.close()
 		return nil, err
 	}
 	r := restorer{
-		plan: p, workspace: workspace, content: &s.content, hold: request.Hold, temporary: temporaryName(request.ID),
+		plan: p, workspace: workspace, content: &s.content, hold: request.Hold, shown: s.shown, temporary: temporaryName(request.ID),
 		opened: map[string]bool{}, restored: map[string]entry{},
 	}
 	err = r.run(ctx)
@@ -107,7 +114,7 @@ func (s *Store) carryOut(ctx context.Context, p *plan, request Request) ([]chang
 		err = errors.Join(err, fmt.Errorf("record the undo: %w", failed))
 	}
 	slices.SortFunc(r.done, func(a, b changes.Change) int { return comparePaths(a.Path, b.Path) })
-	return r.done, err
+	return s.shownChanges(r.done), err
 }
 
 func temporaryName(undoID string) string { return ".bulkhead-undo-" + undoID }

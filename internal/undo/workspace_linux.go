@@ -5,8 +5,10 @@ import (
 	"io"
 	"os"
 	"path"
+	"path/filepath"
 	"slices"
 	"strconv"
+	"strings"
 
 	"golang.org/x/sys/unix"
 
@@ -20,7 +22,9 @@ const maxPath = unix.PathMax - unix.NAME_MAX - 2
 type workspace struct {
 	dir  string
 	root int
-	uid  uint32
+	// repository is the directory for which the name outside stands, or "".
+	repository string
+	uid        uint32
 	// loans are the entries that were given their owner's permissions for the while, in that order.
 	loans []loan
 }
@@ -40,6 +44,14 @@ func openWorkspace(dir string) (*workspace, error) {
 	return &workspace{dir: dir, root: root, uid: uint32(os.Geteuid())}, nil
 }
 
+func (s *Store) openWorkspace() (*workspace, error) {
+	w, err := openWorkspace(s.options.Workspace)
+	if err == nil {
+		w.repository = s.options.Repository.Common
+	}
+	return w, err
+}
+
 func (w *workspace) close() {
 	w.returnLoans(func(string, entry) {})
 	unix.Close(w.root)
@@ -56,10 +68,15 @@ func (w *workspace) open(p string, flags int) (int, error) {
 	if p == "." { // reached without a lookup in it, which its mode may forbid
 		return unix.Open(procPath(w.root), flags|unix.O_CLOEXEC, 0)
 	}
-	return unix.Openat2(w.root, p, &unix.OpenHow{
-		Flags:   uint64(flags | unix.O_NOFOLLOW | unix.O_CLOEXEC),
-		Resolve: unix.RESOLVE_BENEATH | unix.RESOLVE_NO_SYMLINKS,
-	})
+	how := unix.OpenHow{Flags: uint64(flags | unix.O_NOFOLLOW | unix.O_CLOEXEC), Resolve: unix.RESOLVE_NO_SYMLINKS}
+	if rest, found := strings.CutPrefix(p, outside); found {
+		if w.repository == "" || !filepath.IsLocal("."+rest) {
+			return -1, unix.ENOENT
+		}
+		return unix.Openat2(unix.AT_FDCWD, w.repository+rest, &how)
+	}
+	how.Resolve |= unix.RESOLVE_BENEATH
+	return unix.Openat2(w.root, p, &how)
 }
 
 // with calls f with a descriptor that stands for the entry at p itself, and with what stat says of it.
@@ -94,6 +111,9 @@ func (w *workspace) list(p string) ([]string, error) {
 	dir := os.NewFile(uintptr(fd), p)
 	defer dir.Close()
 	names, err := dir.Readdirnames(0)
+	if p == "." && w.repository != "" {
+		names = append(names, outside)
+	}
 	slices.Sort(names)
 	return names, err
 }
@@ -139,6 +159,9 @@ func (w *workspace) readLink(p string) (target []byte, e entry, err error) {
 
 // inParent calls f with the directory of p and the name of p in it.
 func (w *workspace) inParent(p string, f func(dir int, name string) error) error {
+	if p == outside { // what holds the repository is not ours to change
+		return unix.EROFS
+	}
 	dir, err := w.open(path.Dir(p), unix.O_PATH|unix.O_DIRECTORY)
 	if err != nil {
 		return err

@@ -24,3 +24,51 @@ func TestUndoBringsARepositoryBack(t *testing.T) {
 		}
 	})
 }
+
+const gitAsTester = `git() { command git -c user.name=test -c user.email=test@example.invalid "$@"; }; `
+
+func TestUndoKeepsARepositoryOutsideTheWorkspace(t *testing.T) {
+	for name, layout := range map[string]struct{ setUp, workspace, repository string }{
+		"subdirectory":    {"true", "top/pkg", "top/.git"},
+		"linked worktree": {"git -C top worktree add -q ../linked", "linked", "top/.git"},
+		"bare repository": {"git clone -q --bare top bare.git; git -C bare.git worktree add -q ../linked main", "linked", "bare.git"},
+	} {
+		t.Run(name, func(t *testing.T) {
+			f := harness.New(t)
+			f.Shell(gitAsTester + "git init -qb main top; mkdir top/pkg; echo 1 > top/pkg/a; git -C top add .; git -C top commit -qm one; " + layout.setUp)
+			dir := f.Path(layout.workspace)
+			describe := "cd " + layout.workspace + "; git log --stat; git status --short; git fsck --no-dangling; ls -A"
+			before := f.Shell(describe)
+			server := f.Serve("--workspace", dir)
+			for _, command := range []string{"rm -rf ./* " + f.Path(layout.repository), gitAsTester + "touch new; git add new; git commit -qm two"} {
+				for _, execute := range []func(){
+					func() { f.Run("run", "--workspace", dir, "-c", "cd "+dir+"; "+command) },
+					func() { server.Exec(command) },
+				} {
+					execute()
+					if f.Shell("("+describe+") 2>&1 || true") == before {
+						t.Fatalf("%s changed nothing, so this shows nothing", command)
+					}
+					f.Succeed("undo", "--workspace", dir)
+					if after := f.Shell(describe); after != before {
+						t.Fatalf("before %s:\n%s\nafter its undo:\n%s", command, before, after)
+					}
+				}
+			}
+		})
+	}
+}
+
+func TestUndoLeavesAnotherWorktreesCommit(t *testing.T) {
+	f := harness.New(t)
+	f.Shell(gitAsTester + "git init -q top; cd top; git commit -q --allow-empty -m one; git worktree add -q ../mine; git worktree add -q ../other")
+	server := f.Serve("--workspace", f.Path("mine"))
+	job := server.Call("exec", map[string]any{"command": gitAsTester + "read; git commit -q --allow-empty -m mine", "stdin": ""}).Str("job_id")
+	f.Shell(gitAsTester + "for tree in top other; do touch $tree/new; git -C $tree add new; git -C $tree commit -qm $tree; done")
+	server.Call("interact", map[string]any{"job_id": job, "input": "\n", "close_stdin": true, "wait_ms": 50000})
+	server.Call("undo", map[string]any{"job_id": job})
+	got := f.Shell("for tree in mine top other; do git -C $tree log -1 --format=%s; git -C $tree status --short; done; git -C top fsck --no-dangling")
+	if got != "one\ntop\nother\n" {
+		t.Errorf("want only the job's own commit undone, and got:\n%s", got)
+	}
+}
