@@ -118,8 +118,9 @@ func (s *stripper) bundlerConfig(text string) (string, error) {
 	return s.yamlWith(text, func(parent place, name string) place {
 		at := parent.child(name)
 		setting := strings.ToLower(strings.TrimPrefix(name, "BUNDLE_"))
-		group, _, dotted := strings.Cut(setting, "__")
-		isGroup := slices.Contains([]string{"build", "local", "mirror", "gem", "path"}, group)
+		group, rest, dotted := strings.Cut(strings.ReplaceAll(setting, "___", "-"), "__")
+		// gem.test is a setting, and gem.fury.io a host. Only a mirror's name has more dots.
+		isGroup := group == "mirror" || slices.Contains([]string{"build", "local", "gem", "path"}, group) && !strings.Contains(rest, "__")
 		if (dotted && !isGroup) || setting == "localhost" || (strings.Contains(setting, "://") && !isGroup) {
 			host := strings.NewReplacer("___", "-", "__", ".").Replace(setting)
 			at.isLogin, at.host = true, cmp.Or(hostOf(host), host)
