@@ -68,9 +68,21 @@ func (t *Tracker) undo(ctx context.Context, via string, request undo.Request) (r
 				result, err = store.Undo(ctx, request)
 			}
 		}
-		return err
+		if err != nil {
+			return err
+		}
+		return t.undoHeldDeletions(result, request.Paths)
 	})
 	return result, t.explain(err, request.Origin)
+}
+
+// undoHeldDeletions brings back what the jobs deleted from the sandbox's copy of a directory such as .vscode. No checkpoint
+// sees that, since the host's directory kept its files, but the next `git commit -a` inside would.
+func (t *Tracker) undoHeldDeletions(result undo.Result, paths []string) (err error) {
+	for i, job := range result.Jobs {
+		err = errors.Join(err, t.held().DiscardDeletions(job.Started, result.Ended[i], paths...))
+	}
+	return err
 }
 
 // explain gives the store's errors a code and a fix.

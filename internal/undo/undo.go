@@ -140,6 +140,8 @@ type Result struct {
 	Left    []Left           `json:"left"`
 	// Notes are what else a person should know.
 	Notes []string `json:"notes"`
+	// Ended holds the time at which each of Jobs ended.
+	Ended []time.Time `json:"-"`
 }
 
 // Listed is a job with its net changes, sorted by path.

@@ -22,6 +22,7 @@ func (s *Store) Undo(ctx context.Context, request Request) (result Result, err e
 		}
 		for _, job := range p.span.jobs {
 			result.Jobs = append(result.Jobs, job.Job)
+			result.Ended = append(result.Ended, job.Started.Add(job.Took))
 		}
 		result.Notes = p.span.notes(s.index.forgotten)
 		if len(p.actions) > 0 {

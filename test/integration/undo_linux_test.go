@@ -72,3 +72,15 @@ func TestUndoLeavesAnotherWorktreesCommit(t *testing.T) {
 		t.Errorf("want only the job's own commit undone, and got:\n%s", got)
 	}
 }
+
+func TestUndoBringsBackTrackedSettingsInside(t *testing.T) {
+	eachTarget(t, racing, func(t *testing.T, r *rig) {
+		r.Shell(gitAsTester + "git init -q; mkdir .vscode; echo 1 | tee a .vscode/settings.json; git add .; git commit -qm one")
+		server := r.serve()
+		harness.Contains(t, server.Exec("rm -rf a .vscode; git status --short").Str("stdout"), "D .vscode/settings.json")
+		r.Succeed("undo")
+		if status := server.Exec("git status --short").Str("stdout"); status != "" {
+			t.Errorf("after the undo, git inside sees:\n%s", status)
+		}
+	})
+}

@@ -4,6 +4,7 @@ package held
 
 import (
 	"io"
+	"time"
 
 	"bulkhead/internal/changes"
 )
@@ -21,6 +22,9 @@ func (Store) Apply(...string) (changes.Result, error) { return changes.Result{},
 
 // Discard drops nothing.
 func (Store) Discard(...string) error { return nil }
+
+// DiscardDeletions drops nothing.
+func (Store) DiscardDeletions(_, _ time.Time, _ ...string) error { return nil }
 
 // Nearest finds nothing.
 func Nearest(_, _ string) string { return "" }

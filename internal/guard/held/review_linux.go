@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"io"
 	"io/fs"
+	"os"
 	"path/filepath"
 	"slices"
 	"time"
@@ -204,6 +205,30 @@ func (s Store) Discard(paths ...string) error {
 	items, err := s.choose(paths)
 	for _, item := range items {
 		err = errors.Join(err, s.Drop(item.Path))
+	}
+	return err
+}
+
+// DiscardDeletions drops the deletions at or below paths that were held between two times. That loses nothing.
+func (s Store) DiscardDeletions(from, to time.Time, paths ...string) error {
+	if s.Stamp() == (Stamp{}) {
+		return nil
+	}
+	unlock, err := s.Lock()
+	if err != nil {
+		return err
+	}
+	defer unlock()
+	const fileClockLag = 10 * time.Millisecond
+	items, err := s.choose(paths)
+	for _, item := range items {
+		record, missing := os.Stat(s.itemPath(item.Path) + ".json")
+		if missing != nil || item.File.Exists() || item.Settings != nil {
+			continue
+		}
+		if when := record.ModTime(); when.After(from.Add(-fileClockLag)) && !when.After(to) {
+			err = errors.Join(err, s.Drop(item.Path))
+		}
 	}
 	return err
 }
