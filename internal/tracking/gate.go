@@ -109,6 +109,10 @@ func (g *gate) arms(r undo.Restoration) (reason string) {
 		if !exists || g.passed[dir+suspect] {
 			continue
 		}
+		// A submodule's config and hooks outlive `rm -rf .git`, since mounts protect them. They are the person's own.
+		if !r.Doubtful && r.Undoubted(filepath.Join(filepath.Dir(r.Path), suspect)) {
+			continue
+		}
 		text, ok := judge.Host{}.Read(dir + suspect)
 		if heldBy(j.Change(dir+suspect, "", judge.Version{Mode: mode, Text: text, Unread: !ok})) != "" {
 			return "it makes a repository of a directory with hooks or settings that can run programs"

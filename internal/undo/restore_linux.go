@@ -23,6 +23,7 @@ type restorer struct {
 	content   *content
 	hold      func(Restoration) string
 	shown     func(path string) string
+	undoubted func(path string) bool
 	temporary string
 
 	opened   map[string]bool // directories that have been made writable
@@ -98,7 +99,7 @@ func (r *restorer) restoration(a *action) Restoration {
 		return Restoration{Path: a.path, Removes: true}
 	}
 	return Restoration{
-		Path: a.path, Mode: changes.FileMode(a.want.mode), Doubtful: a.want.doubtful || a.movedTo != "",
+		Path: a.path, Mode: changes.FileMode(a.want.mode), Doubtful: a.want.doubtful || a.movedTo != "", Undoubted: r.undoubted,
 		Read: func(limit int64) ([]byte, bool) {
 			if !a.want.stored() || a.want.size > limit {
 				return nil, false

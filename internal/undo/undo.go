@@ -119,6 +119,8 @@ type Restoration struct {
 	Mode    fs.FileMode
 	// Doubtful says that a sandbox may have written this version.
 	Doubtful bool
+	// Undoubted says whether what is at another path now is a version that no sandbox can have written.
+	Undoubted func(path string) bool
 	// Read returns the content or the link's target, unless that is longer than limit or was not kept.
 	Read func(limit int64) (content []byte, ok bool)
 }

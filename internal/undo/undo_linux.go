@@ -102,7 +102,7 @@ func (s *Store) carryOut(ctx context.Context, p *plan, request Request) ([]chang
 		return nil, err
 	}
 	r := restorer{
-		plan: p, workspace: workspace, content: &s.content, hold: request.Hold, shown: s.shown, temporary: temporaryName(request.ID),
+		plan: p, workspace: workspace, content: &s.content, hold: request.Hold, shown: s.shown, undoubted: s.undoubted, temporary: temporaryName(request.ID),
 		opened: map[string]bool{}, restored: map[string]entry{},
 	}
 	err = r.run(ctx)
@@ -116,6 +116,11 @@ func (s *Store) carryOut(ctx context.Context, p *plan, request Request) ([]chang
 	}
 	slices.SortFunc(r.done, func(a, b changes.Change) int { return comparePaths(a.Path, b.Path) })
 	return s.shownChanges(r.done), err
+}
+
+func (s *Store) undoubted(shown string) bool {
+	now := s.index.at(s.ownPaths([]string{shown})[0])
+	return now.stored() && !now.doubtful
 }
 
 func temporaryName(undoID string) string { return ".bulkhead-undo-" + undoID }

@@ -84,3 +84,20 @@ func TestUndoBringsBackTrackedSettingsInside(t *testing.T) {
 		}
 	})
 }
+
+func TestUndoBringsASubmoduleBack(t *testing.T) {
+	f := harness.New(t)
+	f.Shell(gitAsTester + `git init -q; git init -q ../library; git -C ../library commit -q --allow-empty -m one
+		git -c protocol.file.allow=always submodule -q add "$PWD/../library" lib; git commit -qm lib
+		git -C lib config alias.mine '!true'; echo '#!/bin/sh' > .git/modules/lib/hooks/pre-commit`)
+	const describe = "git status --short; git submodule status; git -C lib log"
+	before := f.Shell(describe)
+	f.Run("run", "-c", "rm -rf ./* .git .gitmodules")
+	if f.Exists(".git/modules/lib/refs") {
+		t.Fatal("the command destroyed nothing, so this shows nothing")
+	}
+	f.Succeed("undo")
+	if after := f.Shell(describe); after != before {
+		t.Errorf("before:\n%s\nafter:\n%s", before, after)
+	}
+}
