@@ -206,6 +206,8 @@ func (s *Setup) hideIfItHoldsLogin(config git.Config) {
 	path := mounts.RealPath(config.Path)
 	if policy.BeneathAny(path, p.System) && config.HoldsLogin() {
 		p.Hidden = append(p.Hidden, mounts.Quote(path))
+		// Git LFS and pre-commit clear GIT_CONFIG_SYSTEM, and git stops at a config that it may not read.
+		s.standIn(path, git.Format(s.carryFile(config)))
 	}
 }
 

@@ -10,6 +10,7 @@ import (
 	"testing"
 
 	"bulkhead/internal/config"
+	"bulkhead/internal/git"
 	"bulkhead/internal/mounts"
 	"bulkhead/policy"
 	"bulkhead/profiles"
@@ -204,5 +205,16 @@ func TestBulkheadsOwnFilesAreProtectedInAWideGrant(t *testing.T) {
 	m.expect("nothing", ".local/state/bulkhead/audit")
 	if !slices.Contains(m.prepare().Policy.Require, policy.ProtectedPaths) {
 		t.Error("their protection is not required")
+	}
+}
+
+func TestASystemConfigWithALoginHasAStandIn(t *testing.T) {
+	m := newMachine(t)
+	path := m.write("etc/gitconfig", "[github]\ntoken = dummy-login\n[pull]\nrebase = true\n")
+	s := Setup{dirs: m.dirs}
+	s.Policy.System = []string{filepath.Dir(path)}
+	s.hideIfItHoldsLogin(git.ReadConfig(path))
+	if got := s.supplied[s.Policy.StandIns[path]]; got != "[pull]\n\trebase = true\n" {
+		t.Errorf("want the settings without the login, and got %q", got)
 	}
 }
