@@ -85,11 +85,13 @@ func install(client setup.Client, entry setup.Entry, printOnly bool) error {
 		fmt.Print(text)
 		return err
 	}
-	outcome, err := client.Install(entry)
+	dirs, _ := config.FindDirs()
+	outcomes, err := client.Install(dirs.State, entry, false)
+	outcome := append(outcomes, setup.Outcome{})[0]
 	switch {
 	case err != nil:
 		return fmt.Errorf("%s was not changed: %w; mend that, or add by hand what --print shows", client.Path, err)
-	case !outcome.Changed:
+	case len(outcomes) == 0:
 		fmt.Printf("%s already has %s. To change its arguments, give setup the flags that you want.\n", client.Path, entry.Name)
 		return nil
 	case outcome.Backup != "":

@@ -1,4 +1,7 @@
-// Package setup adds Bulkhead to an MCP client's configuration, and changes no other byte of it.
+// Package setup adds Bulkhead to an MCP client's configuration and closes the client's own ways out. It changes no other
+// byte of a file, and can take back what it added.
+//
+// Start with Client.Install. enclosure.go has what each client needs, and document.go edits the files.
 package setup
 
 import (
@@ -25,10 +28,15 @@ type Client struct {
 	// Path is its configuration for all of the user's projects.
 	Path    string
 	Project Project
+	// Program is the name that starts it.
+	Program string
+	// HookPath is the file that closes its own tools. It may be Path, and is empty if they cannot be closed.
+	HookPath string
 
 	table string // the key that holds its servers
 	typed bool   // an entry says "type": "stdio"
 	toml  bool
+	argv  bool // an entry's command is a list, with the arguments in it
 }
 
 // Clients lists the clients, with their files as this user has them.
@@ -38,12 +46,35 @@ func Clients(home string) []Client {
 	under := func(variable, otherwise string, rest ...string) string {
 		return filepath.Join(append([]string{cmp.Or(os.Getenv(variable), otherwise)}, rest...)...)
 	}
+	codex := under("CODEX_HOME", filepath.Join(home, ".codex"), "config.toml")
+	gemini := under("GEMINI_CLI_HOME", home, ".gemini", "settings.json")
+	opencode := under("XDG_CONFIG_HOME", filepath.Join(home, ".config"), "opencode", "opencode.json")
+	if _, err := os.Stat(opencode + "c"); err == nil { // it overrides the other
+		opencode += "c"
+	}
 	return []Client{
-		{Name: "claude-code", Path: under("CLAUDE_CONFIG_DIR", home, ".claude.json"), table: "mcpServers", typed: true},
-		{Name: "claude-desktop", Path: filepath.Join(apps, "Claude", "claude_desktop_config.json"), table: "mcpServers", Project: HasNoProject},
-		{Name: "cursor", Path: filepath.Join(home, ".cursor", "mcp.json"), table: "mcpServers", typed: true, Project: NamesProject},
-		{Name: "vscode", Path: filepath.Join(apps, "Code", "User", "mcp.json"), table: "servers", typed: true},
-		{Name: "codex", Path: under("CODEX_HOME", filepath.Join(home, ".codex"), "config.toml"), table: "mcp_servers", toml: true},
-		{Name: "gemini", Path: under("GEMINI_CLI_HOME", home, ".gemini", "settings.json"), table: "mcpServers"},
+		{
+			Name: "claude-code", Program: "claude", table: "mcpServers", typed: true,
+			Path:     under("CLAUDE_CONFIG_DIR", home, ".claude.json"),
+			HookPath: under("CLAUDE_CONFIG_DIR", filepath.Join(home, ".claude"), "settings.json"),
+		},
+		{
+			Name: "claude-desktop", Program: "claude-desktop", table: "mcpServers", Project: HasNoProject,
+			Path: filepath.Join(apps, "Claude", "claude_desktop_config.json"),
+		},
+		{
+			Name: "cursor", Program: "cursor", table: "mcpServers", typed: true, Project: NamesProject,
+			Path: filepath.Join(home, ".cursor", "mcp.json"), HookPath: filepath.Join(home, ".cursor", "hooks.json"),
+		},
+		{
+			Name: "vscode", Program: "code", table: "servers", typed: true,
+			Path: filepath.Join(apps, "Code", "User", "mcp.json"), HookPath: filepath.Join(home, ".copilot", "hooks", "bulkhead.json"),
+		},
+		{Name: "codex", Program: "codex", table: "mcp_servers", toml: true, Path: codex, HookPath: codex},
+		{Name: "gemini", Program: "gemini", table: "mcpServers", Path: gemini, HookPath: gemini},
+		{
+			Name: "opencode", Program: "opencode", table: "mcp", argv: true,
+			Path: opencode, HookPath: filepath.Join(filepath.Dir(opencode), "plugins", pluginName),
+		},
 	}
 }

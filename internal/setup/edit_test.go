@@ -34,7 +34,7 @@ var edits = []struct {
 		"text = '''\n[mcp_servers.bulkhead]\n''' # end\n\n[mcp_servers.bulkhead]\ncommand = \"/b\"\nargs = [\"serve\"]\n"},
 	{"an earlier table", plainTOML, "[mcp_servers.'bulkhead']\nargs = [\n 'a',\n] # kept\ncommand='old' # too\ncwd = '/'\n[mcp_servers.z]\ncommand = 'z'\n",
 		"[mcp_servers.'bulkhead']\nargs = [\"serve\"] # kept\ncommand = \"/b\" # too\ncwd = '/'\n[mcp_servers.z]\ncommand = 'z'\n"},
-	{"dotted keys", plainTOML, "[mcp_servers]\n  bulkhead.command = '/b'\n", "[mcp_servers]\n  bulkhead.args = [\"serve\"]\n  bulkhead.command = '/b'\n"},
+	{"dotted keys", plainTOML, "[mcp_servers]\n  bulkhead.command = '/b'\n", "[mcp_servers]\n  bulkhead.command = '/b'\n  bulkhead.args = [\"serve\"]\n"},
 }
 
 func TestOnlyTheEntryChanges(t *testing.T) {

@@ -12,48 +12,101 @@ import (
 // maxFile allows for Claude Code, which keeps history in its configuration.
 const maxFile = 64 << 20
 
-// Outcome is what Install did.
-type Outcome struct {
-	Changed bool
-	Backup  string // empty if there was nothing to lose
+// file is one of a client's files. The document of one that is not parsed has only a text.
+type file struct {
+	*document
+	path   string
+	exists bool
+	old    string
+	// unwanted means that it is to be deleted.
+	unwanted bool
 }
 
-// Install edits the client's file, or makes it.
-func (c Client) Install(e Entry) (Outcome, error) {
-	var old []byte
-	info, err := os.Stat(c.Path)
+func readFile(path string) (*file, error) {
+	f := &file{path: path}
+	var data []byte
+	info, err := os.Stat(path)
 	switch {
 	case errors.Is(err, fs.ErrNotExist):
 		err = nil
 	case err == nil && (!info.Mode().IsRegular() || info.Size() > maxFile):
 		err = errors.New("it is not a regular file of at most 64 MiB")
 	case err == nil:
-		old, err = os.ReadFile(c.Path)
+		f.exists = true
+		data, err = os.ReadFile(path)
 	}
 	if err != nil {
-		return Outcome{}, err
+		return nil, f.failure(err)
 	}
-	edited, err := c.Edit(string(old), e)
-	if err != nil || edited == string(old) {
-		return Outcome{}, err
+	f.old = string(data)
+	f.document = &document{text: f.old}
+	return f, nil
+}
+
+func (f *file) parse(toml bool) (err error) {
+	if f.document, err = parse(f.old, toml); err != nil {
+		return f.failure(err)
 	}
-	if err := os.MkdirAll(filepath.Dir(c.Path), 0o700); err != nil {
-		return Outcome{}, err
+	return nil
+}
+
+func (f *file) failure(err error) error { return fmt.Errorf("%s cannot be edited: %w", f.path, err) }
+
+func (f *file) changed() bool { return f.String() != f.old }
+
+func (f *file) checkWritable() error {
+	if !f.changed() {
+		return nil
+	}
+	if !f.exists {
+		return os.MkdirAll(filepath.Dir(f.path), 0o700)
+	}
+	opened, err := os.OpenFile(f.path, os.O_WRONLY, 0)
+	if err != nil {
+		return err
+	}
+	return opened.Close()
+}
+
+// Outcome is what became of a file that has changed.
+type Outcome struct {
+	Path    string
+	Backup  string // empty if there was nothing to lose
+	Deleted bool
+}
+
+func writeAll(files []*file) (outcomes []Outcome, err error) {
+	for _, f := range files {
+		if !f.changed() {
+			continue
+		}
+		outcome, err := f.write()
+		if err != nil {
+			return outcomes, f.failure(err)
+		}
+		outcomes = append(outcomes, outcome)
+	}
+	return outcomes, nil
+}
+
+func (f *file) write() (Outcome, error) {
+	outcome := Outcome{Path: f.path, Deleted: f.unwanted}
+	if f.unwanted {
+		return outcome, os.Remove(f.path)
 	}
 	// Writing in place keeps the file's mode, owner and links, which a rename would not. The backup stands in for atomicity.
-	f, err := os.OpenFile(c.Path, os.O_WRONLY|os.O_CREATE, 0o600)
+	opened, err := os.OpenFile(f.path, os.O_WRONLY|os.O_CREATE, 0o600)
 	if err != nil {
-		return Outcome{}, err
+		return outcome, err
 	}
-	defer f.Close()
-	outcome := Outcome{Changed: true}
-	if len(old) > 0 {
-		if outcome.Backup, err = backUp(c.Path, old); err != nil {
-			return Outcome{}, fmt.Errorf("no backup can be made: %w", err)
+	defer opened.Close()
+	if f.old != "" {
+		if outcome.Backup, err = backUp(f.path, []byte(f.old)); err != nil {
+			return outcome, fmt.Errorf("no backup can be made: %w", err)
 		}
 	}
-	if err := overwrite(f, []byte(edited)); err != nil {
-		return Outcome{}, errors.Join(err, overwrite(f, old))
+	if err := overwrite(opened, []byte(f.String())); err != nil {
+		return outcome, errors.Join(err, overwrite(opened, []byte(f.old)))
 	}
 	return outcome, nil
 }

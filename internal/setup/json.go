@@ -46,14 +46,83 @@ func (jsonFormat) decode(text string) (table map[string]any, err error) {
 	return table, nil
 }
 
-func (jsonFormat) set(text string, path []string, fields []field, _ bool) (string, error) {
-	for _, f := range fields {
-		var err error
-		if text, err = setJSON(text, append(slices.Clone(path), f.key), literal(f.value)); err != nil {
-			return "", err
+func (jsonFormat) set(text string, path []string, value any) (string, error) {
+	return setJSON(text, path, literal(value))
+}
+
+func (jsonFormat) addItem(text string, path []string, item any) (string, error) {
+	list := findJSON(text, path)
+	if list == nil || list.Value.Kind() != '[' || len(spans(*list)) == 0 {
+		return setJSON(text, path, literal([]any{item}))
+	}
+	return addMember(text, *list, literal(item), ""), nil
+}
+
+func (jsonFormat) remove(text string, path []string) (string, error) {
+	parent := findJSON(text, path[:len(path)-1])
+	unwanted := member(*parent, path[len(path)-1])
+	i := slices.IndexFunc(spans(*parent), func(s span) bool { return s.value.StartOffset == unwanted.StartOffset })
+	return cutMember(text, *parent, i), nil
+}
+
+func (jsonFormat) removeItem(text string, path []string, index int) (string, error) {
+	return cutMember(text, *findJSON(text, path), index), nil
+}
+
+// findJSON returns the value at a path in a text that is known to parse, or nil.
+func findJSON(text string, path []string) *hujson.Value {
+	root, _, _ := parseJSON(text)
+	value := &root
+	for _, key := range path {
+		if value == nil || value.Value.Kind() != '{' {
+			return nil
+		}
+		value = member(*value, key)
+	}
+	return value
+}
+
+// span is a member of an object, from its name on, or an item of a list.
+type span struct {
+	start int
+	value hujson.Value
+}
+
+func spans(container hujson.Value) (all []span) {
+	switch container := container.Value.(type) {
+	case *hujson.Object:
+		for _, m := range container.Members {
+			all = append(all, span{m.Name.StartOffset, m.Value})
+		}
+	case *hujson.Array:
+		for _, item := range container.Elements {
+			all = append(all, span{item.StartOffset, item})
 		}
 	}
-	return text, nil
+	return all
+}
+
+// cutMember undoes addMember: a member goes with one comma and its own line, and comments around it stay.
+func cutMember(text string, container hujson.Value, i int) string {
+	members := spans(container)
+	commaAfter := func(s span) int { return s.value.EndOffset + len(s.value.AfterExtra) }
+	unwanted := members[i]
+	head, tail := text[:unwanted.start], text[unwanted.value.EndOffset:]
+	if i < len(members)-1 || unwanted.value.AfterExtra != nil {
+		tail = string(unwanted.value.AfterExtra) + text[commaAfter(unwanted)+1:]
+	} else if i > 0 {
+		comma := commaAfter(members[i-1])
+		head = head[:comma] + head[comma+1:]
+	}
+	head = strings.TrimRight(head, " \t")
+	if strings.HasSuffix(head, "\n") && strings.HasPrefix(strings.TrimLeft(tail, " \t\r"), "\n") {
+		head = strings.TrimSuffix(strings.TrimSuffix(head, "\n"), "\r")
+	}
+	const space = " \t\r\n"
+	if len(members) == 1 && len(strings.TrimRight(head, space)) == container.StartOffset+1 {
+		return strings.TrimRight(head, space) + strings.TrimLeft(tail, space)
+	}
+	return head + tail
 }
 
 // setJSON takes one step down the path at a time, and makes each object that it lacks.
@@ -98,15 +167,15 @@ func indentAt(text string, offset int) string {
 }
 
 func memberIndent(text string, object hujson.Value) string {
-	if members := object.Value.(*hujson.Object).Members; len(members) > 0 {
-		return indentAt(text, members[len(members)-1].Name.StartOffset)
+	if members := spans(object); len(members) > 0 {
+		return indentAt(text, members[len(members)-1].start)
 	}
 	return ""
 }
 
-// addMember puts a member last, after any comment, and lays it out as its neighbours are.
+// addMember puts a member or an item last, after any comment, and lays it out as its neighbours are.
 func addMember(text string, object hujson.Value, added, unit string) string {
-	members, brace := object.Value.(*hujson.Object).Members, object.EndOffset-1
+	members, brace := spans(object), object.EndOffset-1
 	head := strings.TrimRight(text[:brace], " \t\r\n")
 	tail := text[len(head):]
 	if lineEnd := strings.IndexAny(text[len(head):brace], "\r\n"); lineEnd >= 0 { // spaces that end a line stay on it
@@ -123,14 +192,14 @@ func addMember(text string, object hujson.Value, added, unit string) string {
 	if strings.Contains(text[object.StartOffset:brace], "\n") {
 		lead = newline(text) + memberIndent(text, object)
 	}
-	last := members[len(members)-1].Value
+	last := members[len(members)-1].value
 	if last.AfterExtra != nil { // which is how the parser tells of a trailing comma
 		return head + lead + added + "," + tail
 	}
 	return head[:last.EndOffset] + "," + head[last.EndOffset:] + lead + added + tail
 }
 
-// literal writes a string, or a list of them, in a way that is both JSON and TOML.
+// literal writes a value on one line. For all but a table, that is both JSON and TOML.
 func literal(value any) string {
 	if list, ok := value.([]any); ok {
 		items := make([]string, len(list))
@@ -142,6 +211,6 @@ func literal(value any) string {
 	var text strings.Builder
 	encoder := json.NewEncoder(&text)
 	encoder.SetEscapeHTML(false)
-	_ = encoder.Encode(value) // a string
+	_ = encoder.Encode(value) // plain data
 	return strings.TrimSpace(text.String())
 }
