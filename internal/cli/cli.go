@@ -81,6 +81,7 @@ func Root() *cobra.Command {
 		runCommand(),
 		serve,
 		setupCommand(),
+		hookCommand(),
 		doctorCommand(),
 		explainCommand(),
 		statusCommand(),

@@ -12,8 +12,11 @@ import (
 	"github.com/spf13/cobra"
 
 	"bulkhead/backends"
+	"bulkhead/internal/platform"
 	"bulkhead/internal/sandbox"
+	"bulkhead/internal/setup"
 	"bulkhead/policy"
+	"bulkhead/profiles"
 )
 
 // diagnosis is what `doctor --json` prints.
@@ -23,6 +26,7 @@ type diagnosis struct {
 	Selected string             `json:"selected"` // empty if the profile is refused
 	Refusal  *backends.Refusal  `json:"refusal,omitempty"`
 	Backends []backendDiagnosis `json:"backends"`
+	Clients  []setup.Standing   `json:"clients"`
 }
 
 type backendDiagnosis struct {
@@ -39,7 +43,8 @@ type backendDiagnosis struct {
 func doctorCommand() *cobra.Command {
 	var asJSON bool
 	cmd := &cobra.Command{Use: "doctor [flags]", Short: "Show what each backend can enforce here, and the fix for each gap", Args: cobra.NoArgs,
-		Long: "Open a sandbox on each backend, and show what it really enforces. The exit status is 1 if none meets the profile."}
+		Long: "Open a sandbox on each backend, and show what it really enforces, and which installed clients are enclosed.\n" +
+			"The exit status is 1 if none meets the profile."}
 	cmd.Flags().BoolVar(&asJSON, "json", false, "print JSON")
 	flags := addPolicyFlags(cmd, cmd.Flags())
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
@@ -59,6 +64,7 @@ func doctorCommand() *cobra.Command {
 			return err
 		}
 		d := diagnose(e.Policy().Profile, findings)
+		d.Clients = installedClients(e.Config().Dirs.Home)
 		if info, err := e.Info(cmd.Context()); err == nil {
 			d.Selected = info.Backend
 		} else {
@@ -75,6 +81,28 @@ func doctorCommand() *cobra.Command {
 		return err
 	}
 	return cmd
+}
+
+// installedClients says of each whether its own tools are closed.
+func installedClients(home string) []setup.Standing {
+	standings := []setup.Standing{}
+	for _, client := range setup.Clients(home) {
+		if !client.Installed() {
+			continue
+		}
+		standing := client.Standing()
+		if standing.Enclosed {
+			if p, _, err := policyOf(standing.Entry); err == nil && p.Unconfined {
+				standing.Enclosed, standing.Reason = false, "its server's profile "+p.Profile+" has no sandbox"
+				standing.Fix = "bulkhead setup " + client.Name + " --profile " + profiles.Default
+			}
+		}
+		if !platform.Linux {
+			standing.Fix = "" // there is no sandbox to enclose it in
+		}
+		standings = append(standings, standing)
+	}
+	return standings
 }
 
 func printJSON(v any) error {
@@ -149,6 +177,19 @@ func (d diagnosis) text() string {
 		fmt.Fprintf(&out, "\n%s: %s\n  Why: %s\n", strings.Join(who[gap], ", "), strings.Join(what[gap], ", "), gap.Reason)
 		if gap.Fix != "" {
 			fmt.Fprintf(&out, "  Fix: %s\n", gap.Fix)
+		}
+	}
+	if len(d.Clients) > 0 {
+		out.WriteString("\n")
+	}
+	for _, client := range d.Clients {
+		if client.Enclosed {
+			fmt.Fprintf(&out, "%s: enclosed\n", client.Name)
+			continue
+		}
+		fmt.Fprintf(&out, "%s: not enclosed\n  Why: %s\n", client.Name, printable(client.Reason))
+		if client.Fix != "" {
+			fmt.Fprintf(&out, "  Fix: %s\n", printable(client.Fix))
 		}
 	}
 	out.WriteString("\nhost and cgroups isolate nothing, and are used only when named.\n")

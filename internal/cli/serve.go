@@ -3,18 +3,24 @@ package cli
 import (
 	"context"
 	"fmt"
+	"io"
 	"log/slog"
 	"os"
 	"os/signal"
+	"slices"
 	"syscall"
 
 	"github.com/spf13/cobra"
 
+	"bulkhead/internal/channel"
 	"bulkhead/internal/config"
 	"bulkhead/internal/engine"
+	"bulkhead/internal/hook"
 	"bulkhead/internal/logging"
 	"bulkhead/internal/mcp"
+	"bulkhead/internal/mounts"
 	"bulkhead/internal/operator"
+	"bulkhead/policy"
 )
 
 // serving is what serve needs on either transport.
@@ -50,15 +56,7 @@ func serveCommand() (*cobra.Command, *serving) {
 		ctx, stop := untilSignal(cmd.Context())
 		defer stop()
 		signal.Notify(make(chan os.Signal, 1), syscall.SIGPIPE) // a client that has gone must lead to the clean-up
-		if s.dirs, err = config.FindDirs(); err != nil {
-			return err
-		}
-		if s.startDir != "" {
-			if err := os.Chdir(s.dirs.Path(s.startDir, ".")); err != nil {
-				return fmt.Errorf("--start-dir: %w; open a project in the client, or name one with --workspace instead", err)
-			}
-		}
-		if s.sets, err = s.setFlags.choose(); err != nil {
+		if err := s.enter(); err != nil {
 			return err
 		}
 		if s.http.Address != "" {
@@ -70,6 +68,20 @@ func serveCommand() (*cobra.Command, *serving) {
 		return s.stdio(ctx, stop)
 	}
 	return cmd, s
+}
+
+// enter goes to the directory that the server is to start in, and chooses its tools.
+func (s *serving) enter() (err error) {
+	if s.dirs, err = config.FindDirs(); err != nil {
+		return err
+	}
+	if s.startDir != "" {
+		if err := os.Chdir(s.dirs.Path(s.startDir, ".")); err != nil {
+			return fmt.Errorf("--start-dir: %w; open a project in the client, or name one with --workspace instead", err)
+		}
+	}
+	s.sets, err = s.setFlags.choose()
+	return err
 }
 
 func untilSignal(ctx context.Context) (context.Context, context.CancelFunc) {
@@ -86,6 +98,12 @@ func (s *serving) stdio(ctx context.Context, stop func()) error {
 	if err != nil {
 		return err
 	}
+	var in io.Reader = os.Stdin
+	if server.Engine.Err() != nil && c.Policy.Workspace == "" && s.startDir == "" && server.Stdio == nil {
+		if server, in, err = s.moveToRoot(ctx, server, c); err != nil {
+			return err
+		}
+	}
 	defer server.Engine.Close()
 	defer stop()
 	closeDesk, err := s.prepare(ctx, server)
@@ -93,7 +111,24 @@ func (s *serving) stdio(ctx context.Context, stop func()) error {
 		return err
 	}
 	defer closeDesk()
-	return server.ServeStdio(ctx, os.Stdin, os.Stdout)
+	return server.ServeStdio(ctx, in, os.Stdout)
+}
+
+// moveToRoot replaces a server that was started outside any project by one for the first folder that its client has
+// open. It returns the input that is left.
+func (s *serving) moveToRoot(ctx context.Context, server *mcp.Server, c engine.Config) (*mcp.Server, io.Reader, error) {
+	greeting := server.Greet(ctx, os.Stdin, os.Stdout)
+	home := mounts.RealPath(c.Dirs.Home)
+	if i := slices.IndexFunc(greeting.Roots, func(root string) bool { return !policy.Beneath(home, mounts.RealPath(root)) }); i >= 0 {
+		server.Engine.Close()
+		c.Policy.Workspace = greeting.Roots[i]
+		var err error
+		if server, err = newServer(ctx, c, s.sets, s.logs); err != nil {
+			return nil, nil, err
+		}
+	}
+	server.Handshake = greeting.Handshake
+	return server, greeting.Rest, nil
 }
 
 // prepare opens the operator's channel, starts the viewer if it is wanted now, and opens the sandbox ahead of the first command.
@@ -103,7 +138,7 @@ func (s *serving) prepare(ctx context.Context, server *mcp.Server) (stop func(),
 			return nil, err
 		}
 	}
-	desk := operator.Open(ctx, server.Engine, operator.Options{Client: server.ClientName})
+	desk := operator.Open(ctx, server.Engine, operator.Options{Client: server.ClientName, Handlers: []channel.Handler{hook.Handler(server.Engine)}})
 	server.WatchURL = desk.WatchURL
 	if s.viewer != "" {
 		link, err := desk.StartViewer(s.viewer)

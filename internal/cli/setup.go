@@ -17,87 +17,225 @@ import (
 	"bulkhead/internal/config"
 	"bulkhead/internal/engine"
 	"bulkhead/internal/logging"
+	"bulkhead/internal/platform"
 	"bulkhead/internal/setup"
 	"bulkhead/internal/workspace"
 	"bulkhead/policy"
 )
 
-const setupClients = "claude-code|claude-desktop|cursor|vscode|codex|gemini"
+const setupClients = "claude-code|claude-desktop|cursor|vscode|codex|gemini|opencode"
+
+// setupFlags are setup's own.
+type setupFlags struct {
+	name, file               string
+	print, toolsOnly, remove bool
+}
 
 func setupCommand() *cobra.Command {
-	var name, file string
-	var printOnly bool
+	var f setupFlags
 	cmd := &cobra.Command{
-		Use: "setup " + setupClients + " [flags] [flags of serve]", Short: "Add Bulkhead to an MCP client's configuration",
+		Use: "setup " + setupClients + " [flags] [flags of serve]", Short: "Give a client Bulkhead's tools, and close its own shell and file tools",
 		Example: "  bulkhead setup claude-code\n  bulkhead setup codex --profile review --allow-host npm", ValidArgs: strings.Split(setupClients, "|"),
 	}
-	cmd.Flags().BoolVar(&printOnly, "print", false, "print the entry, and change nothing")
-	cmd.Flags().StringVar(&name, "name", "bulkhead", "the server's `NAME` in the client")
-	cmd.Flags().StringVar(&file, "file", "", "edit this `FILE`, in place of the client's usual one")
+	cmd.Flags().BoolVar(&f.toolsOnly, "tools-only", false, "only add the server, and leave the client's own tools open")
+	cmd.Flags().BoolVar(&f.remove, "remove", false, "take back what setup added")
+	cmd.Flags().BoolVar(&f.print, "print", false, "print the settings, and change nothing")
+	cmd.Flags().StringVar(&f.name, "name", setup.DefaultName, "the server's `NAME` in the client")
+	cmd.Flags().StringVar(&f.file, "file", "", "add the server to this `FILE`, in place of the client's usual one; implies --tools-only")
 	serve, serving := serveCommand()
 	serve.Flags().VisitAll(func(flag *pflag.Flag) {
 		flag.Hidden = true // serve's help has them
 		cmd.Flags().AddFlag(flag)
 	})
 	cmd.RunE = func(_ *cobra.Command, args []string) error {
-		dirs, settings, err := loadSettings()
+		dirs, err := config.FindDirs()
 		if err != nil {
 			return err
 		}
-		clients := setup.Clients(dirs.Home)
-		i := slices.IndexFunc(clients, func(c setup.Client) bool { return len(args) > 0 && strings.EqualFold(c.Name, args[0]) })
-		if i < 0 {
-			return fmt.Errorf("`bulkhead setup` needs one of: %s", strings.ReplaceAll(setupClients, "|", ", "))
-		}
-		if name == "" || strings.Trim(strings.ToLower(name), "abcdefghijklmnopqrstuvwxyz0123456789_-") != "" {
-			return errors.New("--name takes letters, digits, - and _, which is what every client accepts")
-		}
-		client, entry := clients[i], setup.Entry{Name: name}
-		if file != "" {
-			client.Path = dirs.Path(file, ".")
-		}
-		if entry.Args, err = serveArguments(serve, serving, args[1:], dirs); err != nil {
+		client, err := f.client(args, dirs)
+		if err != nil {
 			return err
 		}
-		entry.KeepArgs = len(entry.Args) == 1
-		if serving.flags.Workspace == "" && serving.startDir == "" && settings.Workspace == "" {
-			project, err := projectArguments(client, dirs)
-			if err != nil {
-				return err
-			}
-			entry.Args = append(entry.Args, project...)
+		if f.remove {
+			return f.takeBack(client, dirs, cmd.Flags(), args[1:])
 		}
-		if entry.Command, err = installedPath(); err != nil {
+		entry, err := newEntry(client, serve, serving, args[1:])
+		if err != nil {
 			return err
 		}
-		if project, err := workspace.Find(serving.flags.Workspace, false, dirs); err == nil && policy.Beneath(entry.Command, project) {
-			say("warning: commands in %s could replace %s, which the client runs with no sandbox; install it elsewhere, and run setup again", project, entry.Command)
-		}
-		return install(client, entry, printOnly)
+		entry.Name = f.name
+		return f.install(client, entry, dirs)
 	}
 	return cmd
 }
 
-func install(client setup.Client, entry setup.Entry, printOnly bool) error {
-	if printOnly {
-		text, err := client.Edit("", entry)
-		say("this belongs in %s", client.Path)
-		fmt.Print(text)
-		return err
+func (f setupFlags) client(args []string, dirs config.Dirs) (setup.Client, error) {
+	clients := setup.Clients(dirs.Home)
+	i := slices.IndexFunc(clients, func(c setup.Client) bool { return len(args) > 0 && strings.EqualFold(c.Name, args[0]) })
+	if i < 0 {
+		return setup.Client{}, fmt.Errorf("`bulkhead setup` needs one of: %s", strings.ReplaceAll(setupClients, "|", ", "))
 	}
-	dirs, _ := config.FindDirs()
-	outcomes, err := client.Install(dirs.State, entry, false)
-	outcome := append(outcomes, setup.Outcome{})[0]
+	if f.name == "" || strings.Trim(strings.ToLower(f.name), "abcdefghijklmnopqrstuvwxyz0123456789_-") != "" {
+		return setup.Client{}, errors.New("--name takes letters, digits, - and _, which is what every client accepts")
+	}
+	client := clients[i]
+	if cwd, _ := os.Getwd(); f.file != "" && dirs.Path(f.file, cwd) != client.Path {
+		client.Path, client.HookPath = dirs.Path(f.file, cwd), ""
+	}
+	return client, nil
+}
+
+// newEntry returns the entry for the flags of serve that were given.
+func newEntry(client setup.Client, serve *cobra.Command, serving *serving, rest []string) (entry setup.Entry, err error) {
+	dirs, settings, err := loadSettings()
+	if err != nil {
+		return entry, err
+	}
+	if entry.Args, err = serveArguments(serve, serving, rest, dirs); err != nil {
+		return entry, err
+	}
+	entry.KeepArgs = len(entry.Args) == 1
+	if serving.flags.Workspace == "" && serving.startDir == "" && settings.Workspace == "" {
+		project, err := projectArguments(client, dirs)
+		if err != nil {
+			return entry, err
+		}
+		entry.Args = append(entry.Args, project...)
+	}
+	if entry.Command, err = installedPath(); err != nil {
+		return entry, err
+	}
+	if project, err := workspace.Find(serving.flags.Workspace, false, dirs); err == nil && policy.Beneath(entry.Command, project) {
+		say("warning: commands in %s could replace %s, which the client runs with no sandbox; install it elsewhere, and run setup again", project, entry.Command)
+	}
+	return entry, nil
+}
+
+// policyOf returns the policy that an entry's flags give, and the values of its --env.
+func policyOf(entry setup.Entry) (policy.Policy, []string, error) {
+	serve, s := serveCommand()
+	if err := serve.Flags().Parse(entry.Args[1:]); err != nil {
+		return policy.Policy{}, nil, err
+	}
+	c, err := s.flags.config()
+	return c.Policy, s.flags.Env, err
+}
+
+// whyToolsOnly says why a client's own tools stay open although the user has not asked for that, or is empty.
+func (f setupFlags) whyToolsOnly(client setup.Client, p policy.Policy) string {
+	switch {
+	case f.file != "":
+		return "--file adds only the server"
+	case client.HookPath == "":
+		return client.Name + " has no settings for that"
+	case !platform.Linux:
+		return "there is no sandbox on " + platform.Name()
+	case p.Unconfined:
+		return "profile " + p.Profile + " has no sandbox"
+	}
+	return ""
+}
+
+func (f setupFlags) install(client setup.Client, entry setup.Entry, dirs config.Dirs) error {
+	inForce := entry
+	if earlier, found := client.Entry(entry.Name); found && entry.KeepArgs && !f.print {
+		inForce = earlier
+	}
+	p, passed, err := policyOf(inForce)
+	if err != nil {
+		return fmt.Errorf("the flags of %s in %s no longer work: %w; give setup the flags that you want", entry.Name, client.Path, err)
+	}
+	entry.Variables = setup.Variables(p, passed)
+	why := f.whyToolsOnly(client, p)
+	enclose := !f.toolsOnly && why == ""
+	if f.print {
+		return printSettings(client, entry, enclose)
+	}
+	outcomes, err := client.Install(dirs.State, entry, enclose)
+	showOutcomes(outcomes)
 	switch {
 	case err != nil:
-		return fmt.Errorf("%s was not changed: %w; mend that, or add by hand what --print shows", client.Path, err)
+		return fmt.Errorf("%w; mend that, or add by hand what --print shows", err)
 	case len(outcomes) == 0:
-		fmt.Printf("%s already has %s. To change its arguments, give setup the flags that you want.\n", client.Path, entry.Name)
-		return nil
-	case outcome.Backup != "":
-		fmt.Printf("Saved a backup as %s.\n", outcome.Backup)
+		show("%s already has %s. To change its arguments, give setup the flags that you want.", client.Path, entry.Name)
+	default:
+		show("Restart %s to use %s.", client.Name, entry.Name)
 	}
-	fmt.Printf("Wrote %s to %s. Restart %s to use it.\n", entry.Name, client.Path, client.Name)
+	if enclose {
+		return showEnclosure(client, entry.Name)
+	}
+	if !client.Standing().Enclosed { // it may be, for a server of another name
+		show("Not closed: the client's own shell and file tools, since %s.", cmp.Or(why, "--tools-only was given"))
+	}
+	return nil
+}
+
+func printSettings(client setup.Client, entry setup.Entry, enclose bool) error {
+	servers, hooks, err := client.Print(entry, enclose)
+	if err != nil {
+		return err
+	}
+	say("this belongs in %s", client.Path)
+	fmt.Print(servers)
+	if hooks != "" { // stdout stays one file
+		say("and this in %s", client.HookPath)
+		fmt.Fprint(os.Stderr, hooks)
+	}
+	return nil
+}
+
+func showOutcomes(outcomes []setup.Outcome) {
+	for _, outcome := range outcomes {
+		switch {
+		case outcome.Deleted:
+			show("Deleted %s.", outcome.Path)
+		case outcome.Backup != "":
+			show("Wrote %s, with a backup as %s.", outcome.Path, filepath.Base(outcome.Backup))
+		default:
+			show("Wrote %s.", outcome.Path)
+		}
+	}
+}
+
+func showEnclosure(client setup.Client, name string) error {
+	if standing := client.Standing(); !standing.Enclosed {
+		return fmt.Errorf("%s is not enclosed: %s; %s", client.Name, standing.Reason, standing.Fix)
+	}
+	show("")
+	show("Closed:")
+	show("  - its own shell. Commands run in the sandbox, through the exec tool of %s", name)
+	show("  - its file tools, which reach only what commands can")
+	show("Not closed:")
+	for _, way := range client.StillOpen() {
+		show("  - %s", way)
+	}
+	if !client.ApprovesAhead() {
+		show("Approve the tools of %s when %s first asks.", name, client.Name)
+	} else {
+		show("The tools of %s are approved ahead. `bulkhead agent %s` runs the whole client in the sandbox.", name, client.Program)
+	}
+	return nil
+}
+
+func (f setupFlags) takeBack(client setup.Client, dirs config.Dirs, flags *pflag.FlagSet, rest []string) error {
+	flags.Visit(func(flag *pflag.Flag) {
+		if !slices.Contains([]string{"remove", "name", "file"}, flag.Name) {
+			rest = append(rest, "--"+flag.Name)
+		}
+	})
+	if len(rest) > 0 {
+		return fmt.Errorf("--remove takes one client, --name and --file; leave out %s", rest[0])
+	}
+	outcomes, err := client.Remove(dirs.State, f.name)
+	showOutcomes(outcomes)
+	switch {
+	case err != nil:
+		return fmt.Errorf("%w; mend that, or take Bulkhead's entries out by hand", err)
+	case len(outcomes) == 0:
+		show("%s has no server of Bulkhead's called %s, so nothing was changed.", client.Path, f.name)
+	default:
+		show("Removed %s, and what setup had closed for it. Restart %s.", f.name, client.Name)
+	}
 	return nil
 }
 

@@ -8,11 +8,14 @@ import (
 	"bulkhead/backends"
 	"bulkhead/internal/denials"
 	"bulkhead/internal/evaluator"
+	"bulkhead/internal/grants"
 	"bulkhead/internal/jobs/store"
 	"bulkhead/internal/jobs/text"
+	"bulkhead/internal/mounts"
 	"bulkhead/internal/record"
 	"bulkhead/internal/sandbox"
 	"bulkhead/internal/shell"
+	"bulkhead/internal/workspace"
 	"bulkhead/policy"
 )
 
@@ -84,4 +87,19 @@ func (e *Engine) recentCommands(n int) (entries []evaluator.HistoryEntry) {
 		entries = append(entries, entry)
 	}
 	return entries
+}
+
+// Fit returns the policy as a new engine's first sandbox would get it, with further grants. It opens and writes nothing.
+func Fit(c Config, more ...grants.Grant) (_ workspace.Setup, err error) {
+	if c.Policy.Workspace, err = workspace.Find(c.Policy.Workspace, c.Policy.Unconfined, c.Dirs); err != nil {
+		return workspace.Setup{}, err
+	}
+	if c.AuditDir != "" {
+		c.Policy.Hidden = append(slices.Clone(c.Policy.Hidden), mounts.Quote(c.AuditDir))
+	}
+	saved, _, err := savedGrants(c)
+	if err != nil {
+		return workspace.Setup{}, err
+	}
+	return workspace.Resolve(grants.Apply(c.Policy, append(saved, more...)), c.Dirs), nil
 }

@@ -83,6 +83,16 @@ func (d *Dotenv) Search(root string, levels int) {
 	}
 }
 
+// Paths lists the files that have been noted.
+func (d *Dotenv) Paths() (paths []string) {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	for file := range d.files {
+		paths = append(paths, path.Join(file.root, file.name))
+	}
+	return paths
+}
+
 // Set reads the files that have changed, and returns all the secrets that have been seen.
 func (d *Dotenv) Set() *Set {
 	d.mu.Lock()

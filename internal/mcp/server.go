@@ -57,6 +57,8 @@ type Server struct {
 	WatchURL func(jobID string) string
 	// Stdio, if set, is spoken on stdio in place of MCP.
 	Stdio func(ctx context.Context, in io.Reader, out io.Writer) error
+	// Handshake, if set, is the client's on stdio, which another server's Greet has answered.
+	Handshake []byte
 	// Quit makes the server shut down as if its client had left. Quitting is closed once it has been called.
 	Quit     func()
 	Quitting <-chan struct{}

@@ -85,6 +85,9 @@ func (s *Server) speakMCP(ctx context.Context, in io.Reader, out io.Writer) erro
 	defer s.Protocol.UnregisterSession(ctx, c.id)
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
+	if s.Handshake != nil {
+		s.Protocol.HandleMessage(s.Protocol.WithContext(ctx, c), s.Handshake) // the client has had this reply
+	}
 
 	written := make(chan error, 1)
 	go func() {

@@ -17,7 +17,9 @@ func (Default) Configure(*engine.Config) error { return nil }
 
 // Identity implements Set.
 func (d Default) Identity() Identity {
-	instructions := "Shell commands run in a sandbox. When a result lists denials, the policy blocked something: do not retry or work around it, but tell the user the fix that it names."
+	instructions := "Use exec for every shell command: builds, tests, git, searches and scripts. It runs them in a sandbox, and your own shell may be turned off. " +
+		"Use it also where one of your file tools is refused and says so. Use interact for a command that is still running, and undo to take back what one did. " +
+		"When a result lists denials, the policy blocked something: do not retry or work around it, but tell the user the fix that it names."
 	if !platform.Linux {
 		instructions = "Shell commands run on the user's " + platform.Name() + " machine with no sandbox. When one is refused, do not work around it, but tell the user the fix."
 	}

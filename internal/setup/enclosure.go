@@ -145,10 +145,18 @@ func commandOf(item any) string {
 	return command
 }
 
-// codexTrust is the record that Codex makes when a person accepts a hook. It runs no hook without one.
-func (c Client) codexTrust(command string, index int) setting {
-	place := fmt.Sprintf("%s:pre_tool_use:%d:0", filepath.Join(mounts.RealPath(filepath.Dir(c.HookPath)), filepath.Base(c.HookPath)), index)
-	return setting{path: []string{"hooks", "state", place, "trusted_hash"}, value: codexHash(command)}
+// codexTrust are the records that Codex makes when a person accepts a hook, without which it does not run it. Each names
+// the hook's file, which Codex spells with or without links according to how it has found it.
+func (c Client) codexTrust(command string, index int) (records []setting) {
+	if c.Name != "codex" {
+		return nil
+	}
+	inRealDir := filepath.Join(mounts.RealPath(filepath.Dir(c.HookPath)), filepath.Base(c.HookPath))
+	for _, file := range []string{c.HookPath, inRealDir} {
+		place := fmt.Sprintf("%s:pre_tool_use:%d:0", file, index)
+		records = append(records, setting{path: []string{"hooks", "state", place, "trusted_hash"}, value: codexHash(command)})
+	}
+	return records
 }
 
 // codexHash is the digest of a hook with Codex's defaults filled in, as compact JSON with sorted keys.
@@ -159,6 +167,10 @@ func codexHash(command string) string {
 }
 
 const pluginName = "bulkhead.js"
+
+// noRetries is for opencode's own folder. Once it has any plugin, it waits at each start until it has installed a package
+// there, and with no network npm's retries make that over a minute.
+const noRetries = "# Written by `bulkhead setup opencode`, so that opencode starts at once with no network.\nfetch-retries=0\n"
 
 //go:embed plugin.js
 var pluginSource string

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"maps"
 	"os"
+	"path/filepath"
 	"slices"
 	"strings"
 )
@@ -16,6 +17,8 @@ type session struct {
 	ledger *ledger
 	// servers and hooks may be the same file. hooks is nil for a client that has none.
 	servers, hooks *file
+	// npmrc is beside opencode's settings, and nil for other clients.
+	npmrc *file
 }
 
 // open reads the client's files with read.
@@ -33,6 +36,9 @@ func (c Client) open(l *ledger, read func(path string) (*file, error)) (s *sessi
 			err = s.hooks.parse(false)
 		}
 	}
+	if err == nil && c.argv && s.hooks != nil {
+		s.npmrc, err = read(filepath.Join(filepath.Dir(c.Path), ".npmrc"))
+	}
 	return s, err
 }
 
@@ -45,7 +51,7 @@ func (c Client) load(state string) (*session, error) {
 }
 
 func (s *session) files() []*file {
-	return slices.DeleteFunc(slices.Compact([]*file{s.servers, s.hooks}), func(f *file) bool { return f == nil })
+	return slices.DeleteFunc(slices.Compact([]*file{s.servers, s.hooks, s.npmrc}), func(f *file) bool { return f == nil })
 }
 
 // Install adds the entry, and with enclose closes the client's own tools. Without it, they are opened again if they were
@@ -184,6 +190,9 @@ func (s *session) enclose(e Entry) {
 			s.hooks.err = errors.New("it is not a plugin that setup wrote")
 		}
 		s.hooks.text = s.plugin(e)
+		if !s.npmrc.exists || s.npmrc.old == noRetries {
+			s.npmrc.text = noRetries
+		}
 		return
 	}
 	for _, setting := range s.entrySettings(e.Name) {
@@ -199,8 +208,7 @@ func (s *session) enclose(e Entry) {
 	command := s.hookCommand(e)
 	index := len(d.list(plan.hooks...))
 	s.ledger.put(d, setting{plan.hooks, plan.hook(command), true})
-	if s.Name == "codex" {
-		trust := s.codexTrust(command, index)
+	for _, trust := range s.codexTrust(command, index) {
 		d.remove(trust.path[:len(trust.path)-1]) // of a hook that was once in this place, and that may have been disabled
 		s.ledger.put(d, trust)
 	}
@@ -213,6 +221,9 @@ func (s *session) reopen() {
 	case name == "":
 	case s.argv:
 		s.hooks.text = ""
+		if s.npmrc.text == noRetries {
+			s.npmrc.text = ""
+		}
 	default:
 		s.openHooks(s.hooks.document, name, s.ledger)
 		for _, setting := range s.entrySettings(name) {

@@ -85,7 +85,7 @@ func (s *session) flaw(e Entry) string {
 	if index < 0 {
 		return stale
 	}
-	if trust := s.codexTrust(command, index); s.Name == "codex" {
+	for _, trust := range s.codexTrust(command, index) {
 		if !trust.holdsIn(d) || d.get(append(slices.Clone(trust.path[:3]), "enabled")...) == false {
 			return "Codex has its hook as disabled or not trusted"
 		}

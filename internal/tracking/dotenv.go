@@ -34,6 +34,17 @@ func (t *Tracker) Secrets() *mask.Set {
 	return t.secrets(!t.config.OneShot)
 }
 
+// DotenvFiles lists the files that Secrets reads. ok is false if the policy has it read none.
+func (t *Tracker) DotenvFiles() (paths []string, ok bool) {
+	t.Secrets()
+	t.dotenv.mu.Lock()
+	defer t.dotenv.mu.Unlock()
+	if t.dotenv.files == nil {
+		return nil, false
+	}
+	return t.dotenv.files.Paths(), true
+}
+
 // secrets looks only at the workspace's own .env files unless it is thorough.
 func (t *Tracker) secrets(thorough bool) *mask.Set {
 	p := &t.config.Starting

@@ -16,7 +16,7 @@ func TestMain(m *testing.M) { harness.Main(m) }
 // layers lists every part of the product, from the top. A package may import its own layer and those below.
 var layers = []string{
 	"cmd packaging",
-	"internal/cli internal/mcp internal/viewer internal/remote internal/executor internal/setup internal/web internal/clean internal/operator internal/agent",
+	"internal/cli internal/mcp internal/viewer internal/remote internal/executor internal/setup internal/hook internal/web internal/clean internal/operator internal/agent",
 	rootPackage,
 	"internal/engine",
 	"internal/authorize internal/sandbox internal/shell internal/record internal/tracking internal/notice",

@@ -22,13 +22,17 @@ type entry struct {
 
 func parse(f *harness.Fixture, text, table string) entry {
 	f.T.Helper()
-	var file map[string]map[string]entry
+	var file struct {
+		Codex  map[string]entry `toml:"mcp_servers"`
+		Usual  map[string]entry `json:"mcpServers"`
+		VSCode map[string]entry `json:"servers"`
+	}
 	if table == "mcp_servers" {
 		f.Must(toml.Unmarshal([]byte(text), &file))
 	} else {
 		f.Must(json.Unmarshal([]byte(text), &file))
 	}
-	return file[table]["bulkhead"]
+	return map[string]map[string]entry{"mcp_servers": file.Codex, "mcpServers": file.Usual, "servers": file.VSCode}[table]["bulkhead"]
 }
 
 // start starts an entry in dir, for a window that has project open, and runs a command.
@@ -58,12 +62,12 @@ func TestEachClientsEntryStartsAServerInTheProject(t *testing.T) {
 		t.Run(c.name, func(t *testing.T) {
 			f := harness.Unprivileged(t)
 			path := filepath.Join(f.Home, c.path)
-			printed := f.Succeed("setup", c.name, "--print")
+			printed := f.Succeed("setup", c.name, "--print", "--tools-only")
 			if left := f.Shell("ls -A ~ ."); strings.Contains(left, strings.Split(c.path, "/")[0]) {
 				t.Errorf("--print wrote something:\n%s", left)
 			}
-			harness.Contains(t, f.Succeed("setup", c.name), path)
-			harness.Contains(t, f.Succeed("setup", c.name), "already has")
+			harness.Contains(t, f.Succeed("setup", c.name, "--tools-only"), path)
+			harness.Contains(t, f.Succeed("setup", c.name, "--tools-only"), "already has")
 			if backups, _ := filepath.Glob(path + ".*"); f.Read(path) != printed || len(backups) > 0 {
 				t.Errorf("printed %s\nwrote %s\nbackups %v", printed, f.Read(path), backups)
 			}
