@@ -170,8 +170,7 @@ func (c *Cmd) Signal(signal syscall.Signal) error {
 	if c.job == nil {
 		return errors.New("bulkhead: the command has not started")
 	}
-	c.sandbox.engine.Signal(c.job, signal)
-	return nil
+	return c.sandbox.engine.Signal(c.job, signal)
 }
 
 // ExitCode returns the exit status, which is 128+N after signal N. It is -1 unless the command has run and ended.

@@ -34,7 +34,10 @@ type Alert struct {
 	Record   audit.Event `json:"record"`
 	// Suppressed counts the rule's matches that its cooldown or the hourly cap held back since
 	// its last alert.
-	Suppressed     int       `json:"suppressed,omitempty"`
+	Suppressed int `json:"suppressed,omitempty"`
+	// SuppressedLatest are the last few of them, oldest first.
+	SuppressedLatest []SuppressedMatch `json:"suppressed_latest,omitempty"`
+
 	Acknowledged   bool      `json:"acknowledged"`
 	AcknowledgedBy string    `json:"acknowledged_by,omitempty"`
 	AcknowledgedAt time.Time `json:"acknowledged_at,omitzero"`

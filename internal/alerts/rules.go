@@ -55,6 +55,8 @@ type throttle struct {
 	Last       map[string]time.Time `json:"last"`       // by rule
 	Suppressed map[string]int       `json:"suppressed"` // by rule, since its last alert
 	Raised     []time.Time          `json:"raised"`     // within the last hour
+
+	Latest map[string][]SuppressedMatch `json:"latest,omitempty"` // of those that Suppressed counts
 }
 
 // admit decides whether r may raise an alert now, and returns how many it was denied before.

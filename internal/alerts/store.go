@@ -72,7 +72,11 @@ func (m *Monitor) raise(found match) (alert *Alert, err error) {
 		var stored error
 		if ok {
 			alert = newAlert(found, now, suppressed)
+			alert.SuppressedLatest = t.Latest[found.rule.id]
+			delete(t.Latest, found.rule.id)
 			stored = errors.Join(m.expire(now.Add(-opts.Retention)), m.write(alert))
+		} else {
+			t.remember(found, now)
 		}
 		doc, err := json.Marshal(t)
 		if err != nil {

@@ -61,6 +61,9 @@ type Question struct {
 	Request
 	Opened  time.Time `json:"opened"`
 	Expires time.Time `json:"expires"`
+	// Awaited, in what List returns, says that a call waits for the answer. Otherwise it takes effect when the same
+	// request is sent again.
+	Awaited bool `json:"awaited"`
 }
 
 // ShortRef is enough of Ref to type.
@@ -146,6 +149,7 @@ func (q *Questions) List() ([]Question, <-chan struct{}) {
 		if r.answer == nil {
 			question := r.Question
 			question.ID = ""
+			question.Awaited = r.waiters > 0
 			list = append(list, question)
 		}
 	}
@@ -249,6 +253,7 @@ func (q *Questions) leaveOpen(r *row) {
 	q.mu.Lock()
 	defer q.mu.Unlock()
 	r.waiters--
+	q.notify()
 }
 
 // withdraw ends a wait that nobody will take up again. Unless others wait too, the question goes: an answer to it would

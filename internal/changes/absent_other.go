@@ -28,6 +28,7 @@ type (
 		List(...string) ([]Change, error)
 		Diff(io.Writer, ...string) error
 		Apply(Options) (Result, error)
+		Merge(Options) ([]Merged, error)
 		Discard(...string) error
 	}
 

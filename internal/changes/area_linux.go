@@ -320,6 +320,7 @@ func (a *Area) settle(logs []string) error {
 		}
 		// An untidy layer is still a true one, so failing here must not stand in the way of the next operation.
 		untidy = errors.Join(a.tidy(nil, ".", a.base.root), a.emptyTrash())
+		a.pruneOriginals()
 		a.host.undo = nil
 	}
 	if failed = errors.Join(failed, unlessFull(a.base.save()), a.host.restore(), a.upper.restore()); failed != nil {

@@ -5,9 +5,11 @@
 package changes
 
 import (
+	"encoding/json"
 	"fmt"
 	"io/fs"
 	"strings"
+	"unicode/utf8"
 )
 
 // Kind says what happened to a path.
@@ -57,6 +59,22 @@ func Quote(name string) string {
 		return name
 	}
 	return `"` + b.String() + `"`
+}
+
+// Legible returns a path that JSON can carry: unchanged if it is UTF-8, and else as Quote gives it. No two paths look
+// alike, since one that begins with a quote is quoted too.
+func Legible(name string) string {
+	if utf8.ValidString(name) && !strings.HasPrefix(name, `"`) {
+		return name
+	}
+	return Quote(name)
+}
+
+// MarshalJSON gives the path as Legible does.
+func (c Change) MarshalJSON() ([]byte, error) {
+	type plain Change
+	c.Path = Legible(c.Path)
+	return json.Marshal(plain(c))
 }
 
 // String is the change as one line for a person.

@@ -61,12 +61,18 @@ func (a *Area) writeDiff(w io.Writer, chosen selection) error {
 		for i := range list {
 			if c := &list[i]; c.host.hasContent() && secret(c.Path) { // a model may read the patch
 				c.withheld = "hidden"
+			} else if c.Conflict && c.host.hasContent() {
+				if _, _, ok := a.sidesOfConflict(*c); !ok {
+					c.withheld = "in conflict"
+				}
 			}
 		}
 		return writeChanges(w, list, func(c Change) (before, after []byte, err error) {
-			before, err1 := a.host.read(c.Path, c.host)
-			after, err2 := a.upper.read(c.Path, c.upper)
-			return before, after, errors.Join(err1, err2)
+			if c.Conflict && c.host.hasContent() {
+				before, after, _ = a.sidesOfConflict(c) // if a job has changed it just now, the patch is empty
+				return before, after, nil
+			}
+			return a.readBoth(c)
 		})
 	})
 }

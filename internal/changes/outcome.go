@@ -26,6 +26,16 @@ type Result struct {
 	Stripped []string
 }
 
+// Merged says what Merge did about one conflict.
+type Merged struct {
+	Path string
+	Note string
+	// Unresolved means that a person has yet to choose: the path still conflicts, or its text has both versions.
+	Unresolved bool
+}
+
+func (m Merged) String() string { return Quote(m.Path) + ": " + m.Note }
+
 // ConflictError names the paths that the host changed after the sandbox took its copy.
 type ConflictError struct{ Paths []string }
 
@@ -38,5 +48,5 @@ func (e *ConflictError) Error() string {
 		names = append(names, fmt.Sprintf("and %d more", more))
 	}
 	return "changed on the host after the sandbox took its copy: " + strings.Join(names, ", ") +
-		"; keep the host's version with `bulkhead changes discard PATH`, or apply other paths by name"
+		"; keep both sides with `bulkhead changes merge`, or the host's with `bulkhead changes discard PATH`"
 }

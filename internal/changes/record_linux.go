@@ -5,6 +5,7 @@ import (
 	"io/fs"
 	"path"
 	"slices"
+	"sync"
 	"time"
 )
 
@@ -21,15 +22,16 @@ const (
 // began counts as a conflict.
 type recorder struct {
 	*Area
-	sums  int
-	moved map[string]bool
+	sums   int
+	hidden func() func(rel string) bool // Area.secret, read once
+	moved  map[string]bool
 	// orphans are copies of host files that the host lacks. If nothing was renamed, the host has deleted them.
 	orphans []func()
 	visited []string
 }
 
 func (a *Area) record() error {
-	r := recorder{Area: a, moved: map[string]bool{".": false}}
+	r := recorder{Area: a, hidden: sync.OnceValue(a.secret), moved: map[string]bool{".": false}}
 	if err := r.scan(nil, ".", a.base.root); err != nil {
 		return err
 	}
@@ -140,7 +142,9 @@ func (r *recorder) note(parent *node, p string) (*node, error) {
 	f := facts{Host: host, Late: denied || host.exists() && (host.Ctime >= r.base.since || r.movedIn(path.Dir(p)))}
 	if !f.Late && host.hasContent() && host.Size <= maxSumSize && r.sums < maxSums {
 		r.sums++
-		f.Sum = r.host.digest(p, host)
+		if data, err := r.host.read(p, host); err == nil {
+			f.Sum = r.keepOriginal(p, data, r.hidden())
+		}
 		if after, err := r.host.stat(p); err != nil || after != host {
 			f.Late = true
 		}

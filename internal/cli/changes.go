@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"io"
 	"os"
+	"slices"
 
 	"github.com/spf13/cobra"
 	"golang.org/x/term"
@@ -18,12 +19,12 @@ import (
 )
 
 func changesCommand() *cobra.Command {
-	cmd := group("changes", "List, show, apply or discard pending changes, or show those of a job")
+	cmd := group("changes", "List, show, merge, apply or discard pending changes, or show those of a job")
 	flags := addPolicyFlags(cmd, cmd.PersistentFlags())
 	var job string
 	var asJSON, unmasked bool
 	add := func(name, short string, do func(ctx context.Context, e *engine.Engine, paths []string) error) *cobra.Command {
-		settles := name == "apply" || name == "discard"
+		settles := name == "apply" || name == "merge" || name == "discard"
 		sub := &cobra.Command{Use: name + " [PATH...]", Short: short, RunE: func(cmd *cobra.Command, paths []string) (err error) {
 			if !settles && job == "" && len(paths) > 0 && isJobID(paths[0]) && cmd.ArgsLenAtDash() != 0 {
 				job, paths = paths[0], paths[1:]
@@ -55,6 +56,7 @@ func changesCommand() *cobra.Command {
 	add("diff", "Print them as a patch that git apply takes", func(ctx context.Context, e *engine.Engine, paths []string) error {
 		return printDiff(ctx, e, tracking.Selection{Job: job, Paths: paths}, unmasked)
 	}).Flags().BoolVar(&unmasked, "unmasked", false, "show the values of .env files, as a patch that is to be applied needs")
+	add("merge", "Merge those that conflict with the host's edits, and leave them pending", merge)
 	add("apply", "Land them in the workspace", apply)
 	add("discard", "Drop them", func(_ context.Context, e *engine.Engine, paths []string) error {
 		return e.Changes.Discard("terminal", paths...)
@@ -141,5 +143,23 @@ func apply(_ context.Context, e *engine.Engine, paths []string) error {
 		say("%s stays pending: %s", changes.Quote(change.Path), change.Protected)
 	}
 	fmt.Printf("applied %d changes\n", len(result.Applied))
+	return nil
+}
+
+func merge(_ context.Context, e *engine.Engine, paths []string) error {
+	results, err := e.Changes.Merge("terminal", paths...)
+	for _, result := range results {
+		fmt.Println(result)
+	}
+	switch {
+	case err != nil:
+		return err
+	case len(results) == 0:
+		fmt.Println("nothing conflicts")
+	case slices.ContainsFunc(results, func(m changes.Merged) bool { return m.Unresolved }):
+		return &status{exitNo, errors.New("some conflicts need your choice; `bulkhead changes diff` shows what is pending now")}
+	default:
+		say("read the result with `bulkhead changes diff`, and land it with `bulkhead changes apply`")
+	}
 	return nil
 }

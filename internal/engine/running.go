@@ -74,8 +74,12 @@ func (e *Engine) Send(ctx context.Context, job *jobs.Job, in jobs.Input) error {
 	return job.Send(ctx, in)
 }
 
-// Signal interrupts a job's foreground process group, or with SIGTERM or SIGKILL ends its whole tree.
-func (e *Engine) Signal(job *jobs.Job, signal syscall.Signal) {
+// Signal interrupts a job's foreground process group, or with SIGTERM or SIGKILL ends its whole tree. It fails only
+// while a person has the terminal, and never for SIGKILL.
+func (e *Engine) Signal(job *jobs.Job, signal syscall.Signal) error {
+	if err := job.CheckNotTakenOver(); err != nil && signal != syscall.SIGKILL {
+		return err
+	}
 	e.Log.Signal(job.ID, signalName(signal))
 	switch signal {
 	case syscall.SIGTERM:
@@ -85,6 +89,7 @@ func (e *Engine) Signal(job *jobs.Job, signal syscall.Signal) {
 	default:
 		job.Signal(signal)
 	}
+	return nil
 }
 
 // Load counts the engine's work.

@@ -209,6 +209,7 @@ func (e *Engine) startJob(ctx context.Context, c *command) (spare shell.Taken[*s
 	receipt.Notices = pending.Take()
 	options := e.outputOptions(c)
 	options.Receipt = receipt
+	options.Resizing = c.entry.Resizing
 	job := jobs.New(options)
 	c.sandbox.Join(job, c.Caller.AskMeanwhile, c.terms)
 	e.Changes.JobStarts(receipt.ID)
@@ -223,6 +224,7 @@ func (e *Engine) startJob(ctx context.Context, c *command) (spare shell.Taken[*s
 		options.Drained()
 		return spare, err
 	}
+	c.process.SetName(job.ID)
 	job.Bind(c.process.Process)
 	c.job = job
 	return spare, nil

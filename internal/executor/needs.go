@@ -15,7 +15,7 @@ import (
 // runner is part of engine.Engine.
 type runner interface {
 	Start(context.Context, engine.Request) (*jobs.Job, error)
-	Signal(*jobs.Job, syscall.Signal)
+	Signal(*jobs.Job, syscall.Signal) error
 	Job(id string) *jobs.Job
 	Workspace() string
 }

@@ -224,12 +224,14 @@ func (s *server) kill(r *http.Request) (any, error) {
 	} else if job == nil {
 		return nil, backends.Refuse("other_server", "send it to the executor that started it", "execution %q belongs to another server", name)
 	}
-	s.engine.Signal(job, signals[signal])
+	if err := s.engine.Signal(job, signals[signal]); err != nil && !request.Force {
+		return nil, err
+	}
 	if request.Force {
 		select {
 		case <-job.Done():
 		case <-time.After(jobs.Grace):
-			s.engine.Signal(job, syscall.SIGKILL)
+			_ = s.engine.Signal(job, syscall.SIGKILL) // never refused
 		}
 	}
 	return Killed{Success: true, SignalSent: signal, ExecutionID: name}, nil

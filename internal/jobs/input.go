@@ -28,12 +28,11 @@ const (
 type Program = wire.Program
 
 type inputState struct {
-	sent      int64
-	writing   chan struct{} // closed when the last write has gone out
-	closed    bool
-	takenOver bool
-	pending   int    // bytes of a line that the terminal has not handed over
-	echo      string // the last line sent, which a terminal shows again
+	sent    int64
+	writing chan struct{} // closed when the last write has gone out
+	closed  bool
+	pending int    // bytes of a line that the terminal has not handed over
+	echo    string // the last line sent, which a terminal shows again
 }
 
 // Input is something to send to a job.
@@ -106,7 +105,7 @@ func (j *Job) Send(ctx context.Context, in Input) error {
 			return err
 		}
 	}
-	return j.write(ctx, data, in.Close)
+	return j.write(ctx, Input{Data: data, Close: in.Close, Person: in.Person})
 }
 
 // forTerminal fits input to a terminal. One that hands over lines drops the end of a long one in silence, and has no end of
@@ -140,8 +139,8 @@ func (j *Job) accepts(in Input, size int, endKey bool) error {
 		return refuse("job_ended", "read its output, or start a new command", "job %s has ended", j.ID)
 	case (j.stream() == nil || j.in.closed) && sends:
 		return refuse("stdin_closed", `run the command again with stdin set to "", or with pty`, "the stdin of job %s is closed", j.ID)
-	case j.in.takenOver && !in.Person:
-		return refuse("taken_over", "wait until they hand it back", "a person has taken over the terminal of job %s", j.ID)
+	case !in.Person:
+		return j.refuseIfTakenOver()
 	}
 	return nil
 }
@@ -165,7 +164,8 @@ func checkProgram(expect string, program Program, err error) error {
 }
 
 // write queues one write behind the last, so that a job which reads nothing holds at most one.
-func (j *Job) write(ctx context.Context, data []byte, end bool) error {
+func (j *Job) write(ctx context.Context, in Input) error {
+	data, end := in.Data, in.Close
 	if j.stream() == nil {
 		return nil
 	}
@@ -183,6 +183,9 @@ func (j *Job) write(ctx context.Context, data []byte, end bool) error {
 		j.mu.Lock()
 	}
 	defer j.mu.Unlock()
+	if err := j.refuseIfTakenOver(); err != nil && !in.Person { // it may have been taken during the wait
+		return err
+	}
 	written := make(chan struct{})
 	j.in.writing, j.in.closed, j.active = written, j.in.closed || end, time.Now()
 	j.in.sent += int64(len(data))
@@ -205,7 +208,8 @@ func (j *Job) write(ctx context.Context, data []byte, end bool) error {
 // answerQuery sends the screen's reply to a program that asked where the cursor is.
 func (j *Job) answerQuery(reply []byte) {
 	<-j.bound
-	_ = j.write(context.Background(), reply, false) // a program that is not reading is not waiting for it
+	// The reply comes from the terminal, so a takeover does not hold it back. A program that is not reading is not waiting for it.
+	_ = j.write(context.Background(), Input{Data: reply, Person: true})
 }
 
 // Feed copies r to the job's piped stdin, and then closes both.
@@ -246,11 +250,17 @@ func (j *Job) Resize(size Size) error {
 	if !j.Terminal() {
 		return refuse("not_a_terminal", "run the command with pty", "job %s has no terminal to resize", j.ID)
 	}
+	if err := j.CheckNotTakenOver(); err != nil {
+		return err
+	}
 	if j.screen != nil {
 		if err := CheckSize(size); err != nil {
 			return err
 		}
 		j.screen.Resize(size.Cols, size.Rows)
+	}
+	if j.options.Resizing != nil {
+		j.options.Resizing(j.State().Size, size)
 	}
 	j.process.Resize(size)
 	j.mu.Lock()
@@ -258,24 +268,4 @@ func (j *Job) Resize(size Size) error {
 	j.size = size
 	j.notify()
 	return nil
-}
-
-// TakeOver gives a person the terminal, until handBack is called. Meanwhile only their input is accepted.
-func (j *Job) TakeOver() (handBack func(), err error) {
-	j.mu.Lock()
-	defer j.mu.Unlock()
-	switch {
-	case !j.Terminal():
-		return nil, refuse("not_a_terminal", "", "job %s has no terminal", j.ID)
-	case j.in.takenOver:
-		return nil, refuse("taken_over", "", "someone else has taken over this terminal")
-	}
-	j.in.takenOver = true
-	j.notify()
-	return func() {
-		j.mu.Lock()
-		defer j.mu.Unlock()
-		j.in.takenOver = false
-		j.notify()
-	}, nil
 }

@@ -50,6 +50,8 @@ type Options struct {
 	Masking           *Masking
 	// Drained is called after the last write.
 	Drained func()
+	// Resizing, if set, is called before the program learns that its terminal has a new size.
+	Resizing func(from, to Size)
 	// Unread keeps the output since the last Take. With a Terminal, it also renders the screen.
 	Unread   bool
 	Terminal *Size
@@ -79,7 +81,9 @@ type Job struct {
 	drained  bool
 	told     int // how many notices Take has returned
 	denied   int // how many denials TakeDenials has returned
+	waiters  int // the calls that are in Wait
 	in       inputState
+	takeover takeover
 }
 
 // New returns a job that can take output at once. It needs Bind before anything else.
@@ -184,6 +188,7 @@ func (j *Job) Finish(receipt backends.Receipt, cwd string) {
 	j.mu.Lock()
 	defer j.mu.Unlock()
 	j.receipt, j.cwd = receipt, cwd
+	j.takeover.held = false
 	if j.screen != nil {
 		j.screen.Close()
 	}
@@ -219,7 +224,7 @@ type State struct {
 func (j *Job) State() State {
 	j.mu.Lock()
 	defer j.mu.Unlock()
-	return State{PID: j.process.PID, Size: j.size, Active: j.active, Drained: j.drained, TakenOver: j.in.takenOver, StopReason: j.reason}
+	return State{PID: j.process.PID, Size: j.size, Active: j.active, Drained: j.drained, TakenOver: j.takeover.held, StopReason: j.reason}
 }
 
 // Terminal reports whether the job has a terminal.
@@ -245,6 +250,9 @@ func (j *Job) Stop(reason string, grace time.Duration) {
 	}
 	if grace > 0 {
 		grace = max(grace, j.grace)
+	}
+	if j.takeover.held { // a program that is asked to end may turn echo back on while a person types a password
+		grace = 0
 	}
 	j.mu.Unlock()
 	j.process.Stop(grace)

@@ -2,6 +2,7 @@ package jobs
 
 import (
 	"context"
+	"slices"
 	"strings"
 	"sync"
 	"time"
@@ -10,8 +11,9 @@ import (
 	"bulkhead/internal/jobs/text"
 )
 
-// Wait returns when the job ends, when until matches its unread output, when it blocks on its input, after limit, or when
-// ctx is done. It reports whether the job is blocked on its input. The job needs Options.Unread.
+// Wait returns when the job ends, when until matches its unread output, when it blocks on its input, when a person hands
+// its terminal back, after limit, or when ctx is done. It reports whether the job is blocked on its input. The job needs
+// Options.Unread.
 func (j *Job) Wait(ctx context.Context, limit time.Duration, until *text.Pattern) (waitingForInput bool) {
 	ctx, cancel := context.WithTimeout(ctx, limit)
 	defer cancel()
@@ -20,7 +22,8 @@ func (j *Job) Wait(ctx context.Context, limit time.Duration, until *text.Pattern
 	m := &matcher{ctx: ctx, pattern: until, matched: make(chan struct{})}
 	j.mu.Lock()
 	j.active = time.Now()
-	sent, open := j.in.sent, j.stream() != nil && !j.in.closed && !j.in.takenOver && j.reason == ""
+	j.waiters++
+	handedBack := j.nextHandBack()
 	if until != nil {
 		m.echo = j.in.echo
 		for stream, window := range j.unread {
@@ -34,10 +37,11 @@ func (j *Job) Wait(ctx context.Context, limit time.Duration, until *text.Pattern
 		j.mu.Lock()
 		defer j.mu.Unlock()
 		delete(j.watchers, m)
+		j.waiters--
 	}()
 
 	// A caller who names a pattern wants to wait for it, and an event loop that watches its input may still print it.
-	blocked := j.blocked(ctx, open, sent, until != nil)
+	blocked := j.blocked(ctx, until != nil)
 	select {
 	case <-blocked:
 		return true
@@ -45,11 +49,12 @@ func (j *Job) Wait(ctx context.Context, limit time.Duration, until *text.Pattern
 		return false
 	case <-ctx.Done():
 		return false
+	case <-handedBack:
 	case <-m.matched:
 	}
 	// What matched is often a prompt or a last line, so the state that follows it is worth a moment.
 	select {
-	case <-j.blocked(ctx, open, sent, false):
+	case <-j.blocked(ctx, false):
 		return true
 	case <-j.done:
 	case <-ctx.Done():
@@ -58,12 +63,23 @@ func (j *Job) Wait(ctx context.Context, limit time.Duration, until *text.Pattern
 	return false
 }
 
-// blocked returns a channel that is closed if the job blocks on its open input before ctx is done.
-func (j *Job) blocked(ctx context.Context, open bool, sent int64, alone bool) <-chan struct{} {
+// Awaited reports whether a call is waiting on the job, and so will learn how it ends.
+func (j *Job) Awaited() bool {
+	j.mu.Lock()
+	defer j.mu.Unlock()
+	return j.waiters > 0
+}
+
+// blocked returns a channel that is closed if the job blocks on input that the agent can send, before ctx is done.
+func (j *Job) blocked(ctx context.Context, alone bool) <-chan struct{} {
+	j.mu.Lock()
+	sent := j.in.sent
+	open := j.stream() != nil && !j.in.closed && !j.takeover.held && j.reason == ""
+	j.mu.Unlock()
 	blocked := make(chan struct{})
 	if open {
 		go func() {
-			if j.process.AwaitInput(ctx, sent, alone) == nil {
+			if j.process.AwaitInput(ctx, sent, alone) == nil && !j.State().TakenOver {
 				close(blocked)
 			}
 		}()
@@ -152,6 +168,10 @@ func (j *Job) Take(maxBytes, maxLines int) Reply {
 	defer j.mu.Unlock()
 	r := Reply{Receipt: j.receipt, Cwd: j.cwd, Notices: j.receipt.Notices[min(j.told, len(j.receipt.Notices)):]}
 	j.told = len(j.receipt.Notices)
+	if j.takeover.untold {
+		r.Notices = append(slices.Clone(r.Notices), "a person has used this terminal, and has handed it back")
+		j.takeover.untold = false
+	}
 	if j.screen != nil {
 		whole := text.NewWindow()
 		_, _ = whole.Write([]byte(j.screen.Text()))

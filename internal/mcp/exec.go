@@ -124,7 +124,9 @@ func (t *tools) interact(ctx context.Context, call *Call, a interactArguments) (
 		}
 	}
 	if a.Signal != "" {
-		t.engine.Signal(job, Signals[a.Signal])
+		if err := t.engine.Signal(job, Signals[a.Signal]); err != nil {
+			return nil, err
+		}
 	}
 	waiting := call.Wait(ctx, job, a.wait(), until)
 	return t.jobResult(call, job, waiting)

@@ -21,7 +21,7 @@ import (
 type runner interface {
 	Start(context.Context, engine.Request) (*jobs.Job, error)
 	Send(context.Context, *jobs.Job, jobs.Input) error
-	Signal(*jobs.Job, syscall.Signal)
+	Signal(*jobs.Job, syscall.Signal) error
 	Job(id string) *jobs.Job
 	Take(job *jobs.Job, maxBytes, maxLines int) jobs.Reply
 	Info(context.Context) (engine.Info, error)

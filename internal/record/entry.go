@@ -38,6 +38,7 @@ type Entry struct {
 	history *History // nil if none is kept
 
 	stdout, stderr *headtail.Buffer // both ends of each stream
+	timeline       *store.Timeline  // nil without history
 	input          inputLog
 
 	mu      sync.Mutex
@@ -91,11 +92,15 @@ func (e *Entry) Start(receipt backends.Receipt) error {
 // Call drained after the last write.
 func (e *Entry) Outputs(stdout, stderr io.Writer) (writers [2]io.Writer, drained func()) {
 	var files []io.Closer
-	tee := func(stream string, captured io.Writer, callers io.Writer) io.Writer {
+	if e.history != nil {
+		e.timeline = e.history.store.Timeline(e.ID)
+		files = append(files, e.timeline)
+	}
+	tee := func(stream int, captured io.Writer, callers io.Writer) io.Writer {
 		all := []io.Writer{captured}
 		if e.history != nil {
-			file := e.history.store.Output(e.ID, stream)
-			all = append(all, file)
+			file := e.history.store.Output(e.ID, []string{Stdout, Stderr}[stream])
+			all = append(all, e.timeline.Writer(stream), file)
 			files = append(files, file)
 		}
 		if callers != nil {
@@ -103,11 +108,18 @@ func (e *Entry) Outputs(stdout, stderr io.Writer) (writers [2]io.Writer, drained
 		}
 		return io.MultiWriter(all...)
 	}
-	writers = [2]io.Writer{tee(Stdout, e.stdout, stdout), tee(Stderr, e.stderr, stderr)}
+	writers = [2]io.Writer{tee(0, e.stdout, stdout), tee(1, e.stderr, stderr)}
 	return writers, func() {
 		for _, file := range files {
 			_ = file.Close() // what a full disk dropped is counted in the store
 		}
+	}
+}
+
+// Resizing records that the job's terminal changes its size. Call it only after Outputs.
+func (e *Entry) Resizing(from, to jobs.Size) {
+	if e.timeline != nil && from != to {
+		e.timeline.Resize(from.Cols, from.Rows, to.Cols, to.Rows)
 	}
 }
 

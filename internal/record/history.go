@@ -108,6 +108,24 @@ func (h *History) Output(id, stream string, offset int64, limit int) (store.Chun
 	return chunk, explain(id, err)
 }
 
+// Replay is store.Store.Replay. It is for a person, so it does not keep the job from idling.
+func (h *History) Replay(id string, cursor *store.Cursor, take func(store.Piece) error) error {
+	if h.options.Live(id) == nil {
+		if _, err := h.Record(id); err != nil {
+			return err
+		}
+	}
+	var taking error
+	err := h.store.Replay(id, cursor, func(piece store.Piece) error {
+		taking = take(piece)
+		return taking
+	})
+	if taking != nil {
+		return taking
+	}
+	return explain(id, err)
+}
+
 // Peek reads the start of the output of a job that Jobs has listed. Unlike Output, it does not keep the job from idling.
 func (h *History) Peek(id, stream string, limit int) (store.Chunk, error) {
 	return h.store.Read(id, stream, 0, limit)

@@ -90,3 +90,13 @@ func (l *Log) Signal(jobID, name string) {
 		slog.Error("a signal could not be recorded", "job", jobID, "error", err)
 	}
 }
+
+// Intervention records what a person did to a job, which record describes. As with a signal, the log cannot stand in the way.
+func (l *Log) Intervention(jobID string, record audit.Record, via string) {
+	record.Kind = audit.KindInput
+	record.JobID = jobID
+	record.Details = map[string]any{"person": true, "via": via}
+	if err := l.Append(record); err != nil {
+		slog.Error("what a person did to a job could not be recorded", "job", jobID, "error", err)
+	}
+}

@@ -35,6 +35,7 @@ type Client struct {
 	calls     map[uint32]chan wire.Frame
 	processes map[uint32]*Process
 	accept    map[int]func(*wire.Stream) // by port, or by the tag of a Unix socket
+	names     []namedProcess             // oldest first
 }
 
 // NewClient takes over a sandbox's stream.

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"log/slog"
+	"maps"
 	"path/filepath"
 	"slices"
 
@@ -98,6 +99,27 @@ func (t *Tracker) Discard(via string, paths ...string) error {
 	})
 }
 
+// Merge resolves conflicts among the pending changes so that neither side is lost, and lands nothing. Only a person may
+// ask for it; via says how they did.
+func (t *Tracker) Merge(via string, paths ...string) (results []changes.Merged, err error) {
+	err = t.settle("merge", via, paths, func(area *changes.Area, rest []string) error {
+		if area != nil {
+			if results, err = area.Merge(changes.Options{Paths: rest, Protected: t.protected(area)}); err != nil {
+				return err
+			}
+		}
+		heldBack, err := t.held().List(paths...)
+		for _, change := range heldBack {
+			if change.Conflict {
+				const note = "not merged, since it is a protected path; make the change by hand, and discard it"
+				results = append(results, changes.Merged{Path: change.Path, Note: note, Unresolved: true})
+			}
+		}
+		return err
+	})
+	return results, err
+}
+
 // settle gives do what inReview returns.
 func (t *Tracker) settle(action, via string, paths []string, do func(*changes.Area, []string) error) error {
 	area, rest, err := t.inReview(paths)
@@ -114,7 +136,7 @@ func (t *Tracker) settle(action, via string, paths []string, do func(*changes.Ar
 func (t *Tracker) audited(decision audit.Record, do func() error) error {
 	err := t.config.Audit(decision)
 	if err == nil {
-		return do()
+		return t.auditFailure(decision, do())
 	}
 	if !platform.DiskFull(err) {
 		return err
@@ -126,6 +148,20 @@ func (t *Tracker) audited(decision audit.Record, do func() error) error {
 		slog.Warn("the audit log has no record of `"+decision.Command+"`", "error", err)
 	}
 	return nil
+}
+
+// auditFailure records that a decision which is already in the log could not be carried out. It returns failure.
+func (t *Tracker) auditFailure(decision audit.Record, failure error) error {
+	if failure == nil {
+		return nil
+	}
+	decision.Reason = failure.Error()
+	decision.Details = maps.Clone(decision.Details)
+	decision.Details["failed"] = true
+	if err := t.config.Audit(decision); err != nil {
+		slog.Warn("the audit log does not say that `"+decision.Command+"` failed", "error", err)
+	}
+	return failure
 }
 
 // protected tells which paths in the workspace must not land: the policy's protections, and those of the profiles that

@@ -1,21 +1,14 @@
 package viewer
 
 import (
-	"crypto/sha256"
+	"cmp"
 	"encoding/json"
-	"errors"
 	"fmt"
 	"io"
 	"net/http"
-	"syscall"
+	"strconv"
 
 	"bulkhead/backends"
-	"bulkhead/internal/alerts"
-	"bulkhead/internal/audit"
-	"bulkhead/internal/authorize"
-	"bulkhead/internal/changes"
-	"bulkhead/internal/headtail"
-	"bulkhead/internal/jobs/store"
 	"bulkhead/internal/web"
 	"bulkhead/policy"
 )
@@ -23,30 +16,44 @@ import (
 // listed is how many jobs, alerts or records a page shows.
 const listed = 200
 
+// via is how the audit log names this front end.
+const via = "viewer"
+
 func (v *Viewer) route(mux *http.ServeMux) {
 	mux.HandleFunc("GET /{$}", v.ServePage)
 	mux.HandleFunc("GET /jobs/{id}", v.ServePage)
 	mux.Handle("GET /static/", http.FileServerFS(static))
 	mux.HandleFunc("GET /api/events", v.serveEvents)
 	mux.HandleFunc("GET /api/jobs/{id}/stream", v.serveStream)
+	mux.HandleFunc("GET /api/jobs/{id}/output", v.serveDownload)
 	for pattern, route := range map[string]struct {
 		role   string
 		answer func(*http.Request) (any, error)
 	}{
-		"GET /api/server":           {Watch, v.server},
-		"GET /api/jobs":             {Watch, v.jobs},
-		"GET /api/jobs/{id}":        {Watch, func(r *http.Request) (any, error) { return v.history.Receipt(r.PathValue("id")) }},
-		"GET /api/changes":          {Watch, v.changes},
-		"POST /api/jobs/{id}/stop":  {Control, v.stopJob},
-		"POST /api/changes/{verb}":  {Control, v.settle},
-		"GET /api/approvals":        {Control, func(*http.Request) (any, error) { list, _ := v.questions.List(); return list, nil }},
-		"POST /api/approvals/{ref}": {Control, v.decide},
-		// These two cover the user's other workspaces as well.
-		"GET /api/audit":  {Control, func(*http.Request) (any, error) { return audit.Recent(v.log.Dir(), listed) }},
-		"GET /api/alerts": {Control, func(*http.Request) (any, error) { return v.log.Alerts().List(alerts.Filter{Limit: listed}) }},
-		"POST /api/alerts/{id}/acknowledge": {Control, func(r *http.Request) (any, error) {
-			return v.log.Alerts().Acknowledge(r.PathValue("id"), v.engine.Config().User)
-		}},
+		"GET /api/server":            {Watch, v.server},
+		"GET /api/jobs":              {Watch, v.jobs},
+		"GET /api/jobs/{id}":         {Watch, v.receipt},
+		"GET /api/jobs/{id}/log":     {Watch, v.logPage},
+		"GET /api/jobs/{id}/changes": {Watch, v.jobChanges},
+		"GET /api/changes":           {Watch, v.pending},
+
+		"POST /api/jobs/{id}/stop":      {Control, v.stopJob},
+		"POST /api/jobs/{id}/take-over": {Control, v.takeOver},
+		"POST /api/jobs/{id}/hand-back": {Control, v.handBack},
+		"POST /api/jobs/{id}/undo":      {Control, v.undo},
+		"GET /api/takeovers":            {Control, v.takeovers},
+		"POST /api/changes/{verb}":      {Control, v.settle},
+		"GET /api/approvals":            {Control, v.approvals},
+		"POST /api/approvals/{ref}":     {Control, v.decide},
+		"GET /api/grants":               {Control, v.grants},
+		"POST /api/grants/allow":        {Control, v.allow},
+		"POST /api/grants/revoke":       {Control, v.revoke},
+
+		// These cover the user's other workspaces as well.
+		"GET /api/audit":                    {Control, v.auditPage},
+		"GET /api/audit/verify":             {Control, v.verifyAudit},
+		"GET /api/alerts":                   {Control, v.listAlerts},
+		"POST /api/alerts/{id}/acknowledge": {Control, v.acknowledge},
 	} {
 		mux.HandleFunc(pattern, func(w http.ResponseWriter, r *http.Request) {
 			if route.role == Control && web.Role(r.Context()) != Control {
@@ -60,20 +67,26 @@ func (v *Viewer) route(mux *http.ServeMux) {
 	}
 }
 
-const watchOnly = "this link can only watch; the one that Bulkhead printed when it started can control"
+const watchOnly = "this link can only watch; `bulkhead viewer` opens one that can control"
 
+// fail gives the page an error with its code. A refusal's own words come apart too, since its fix may name a flag where
+// the page has a button.
 func fail(w http.ResponseWriter, err error) {
+	refusal := backends.AsRefusal(err)
 	status := http.StatusConflict
-	if backends.AsRefusal(err).Code == "unknown_job" {
+	if refusal.Code == "unknown_job" {
 		status = http.StatusNotFound
 	}
-	web.JSON(w, status, map[string]string{"error": err.Error()})
+	web.JSON(w, status, map[string]string{"error": err.Error(), "code": refusal.Code, "cause": refusal.Message})
 }
 
 func decode(r *http.Request, body any) error {
 	decoder := json.NewDecoder(io.LimitReader(r.Body, 1<<20))
 	decoder.DisallowUnknownFields()
-	return decoder.Decode(body)
+	if err := decoder.Decode(body); err != nil {
+		return fmt.Errorf("the request cannot be read (%w); reload the page", err)
+	}
+	return nil
 }
 
 func (v *Viewer) server(*http.Request) (any, error) {
@@ -81,82 +94,15 @@ func (v *Viewer) server(*http.Request) (any, error) {
 	for _, g := range policy.Guarantees() {
 		guarantees = append(guarantees, [2]string{string(g), g.Meaning()})
 	}
-	return map[string]any{"workspace": v.engine.Workspace(), "profile": v.engine.Policy().Profile, "guarantees": guarantees}, nil
+	p := v.engine.Policy()
+	return map[string]any{"workspace": v.engine.Workspace(), "profile": p.Profile, "reviewing": p.Access == policy.Review, "guarantees": guarantees}, nil
 }
 
-func (v *Viewer) jobs(r *http.Request) (any, error) {
-	records, total, err := v.history.Jobs(store.Filter{Query: r.FormValue("query"), Status: r.FormValue("status"), Limit: listed})
-	for i := range records {
-		records[i].Receipt, records[i].Labels, records[i].Command = nil, nil, fmt.Sprintf("%.300s", records[i].Command)
-	}
-	return map[string]any{"jobs": append([]store.Record{}, records...), "total": total}, err
-}
-
-func (v *Viewer) stopJob(r *http.Request) (any, error) {
-	job := v.engine.Job(r.PathValue("id"))
-	if job == nil {
-		return nil, &backends.Refusal{Code: "unknown_job", Message: "this server is not running that job"}
-	}
-	v.engine.Signal(job, syscall.SIGTERM)
-	return true, nil
-}
-
-func (v *Viewer) decide(r *http.Request) (any, error) {
-	var answer struct{ Approved, Lasting bool }
-	if err := decode(r, &answer); err != nil {
-		return nil, err
-	}
-	return true, v.questions.Decide(r.PathValue("ref"), authorize.Answer{Approved: answer.Approved, Lasting: answer.Lasting, Via: "viewer"})
-}
-
-// review is the pending changes as a person was shown them.
-type review struct {
-	Changes []changes.Change `json:"changes"`
-	Total   int              `json:"total"`
-	Diff    string           `json:"diff"`
-	Cut     bool             `json:"cut"` // Diff is only the start
-	Digest  string           `json:"digest"`
-}
-
-// maxDiff is how much of the diff a page shows.
-const maxDiff = 1 << 20
-
-func (v *Viewer) review() (review, error) {
-	list, err := v.tracker.Pending()
+// count reads a number of the query, which is zero if it is absent.
+func count(r *http.Request, name string) (int64, error) {
+	n, err := strconv.ParseUint(cmp.Or(r.FormValue(name), "0"), 10, 62)
 	if err != nil {
-		return review{}, err
+		return 0, fmt.Errorf("%s is %.40q; give a whole number from 0 up", name, r.FormValue(name))
 	}
-	digest := sha256.New()
-	patch := &headtail.Buffer{HeadLimit: maxDiff}
-	_, _ = fmt.Fprint(digest, list)
-	err = v.tracker.Diff(io.MultiWriter(digest, patch))
-	shown, _, omitted := patch.Ends()
-	return review{Changes: append([]changes.Change{}, list[:min(len(list), 10*listed)]...), Total: len(list), Diff: string(shown), Cut: omitted > 0,
-		Digest: fmt.Sprintf("%x", digest.Sum(nil))}, err
-}
-
-func (v *Viewer) changes(*http.Request) (any, error) { return v.review() }
-
-// settle applies or discards, provided that what is pending is still what the person saw.
-func (v *Viewer) settle(r *http.Request) (any, error) {
-	var request struct {
-		Paths  []string
-		Digest string
-	}
-	if err := decode(r, &request); err != nil {
-		return nil, err
-	}
-	if now, err := v.review(); err != nil {
-		return nil, err
-	} else if now.Digest != request.Digest {
-		return nil, errors.New("the pending changes are no longer those that you were shown; look at them again")
-	}
-	switch r.PathValue("verb") {
-	case "apply":
-		result, err := v.tracker.Apply("viewer", request.Paths...)
-		return map[string]int{"applied": len(result.Applied), "held": len(result.Held)}, err
-	case "discard":
-		return true, v.tracker.Discard("viewer", request.Paths...)
-	}
-	return nil, errors.New("changes can be applied or discarded")
+	return int64(n), nil
 }

@@ -13,17 +13,14 @@ import (
 
 	"bulkhead/backends"
 	"bulkhead/internal/jobs"
+	"bulkhead/internal/jobs/store"
 	"bulkhead/internal/record"
 	"bulkhead/internal/web"
 )
 
-// Update is some of a job's raw output, or else a change of its state.
+// Update is some of a job's raw output, a new size of its terminal, or else a change of its state.
 type Update struct {
-	Stream  int // 0 for stdout, 1 for stderr
-	Data    []byte
-	Next    int64 // the offset after Data
-	Skipped int64 // bytes passed over before Data
-
+	store.Piece
 	State *State
 }
 
@@ -38,7 +35,7 @@ type State struct {
 }
 
 // A browser gets at most this much scrollback, and skips ahead when it falls this far behind.
-const backlog, chunk = 1 << 20, 256 << 10
+const backlog = 1 << 20
 
 // Follow calls take with a job's state and then its output from the offsets on, until no more can come or take fails.
 // It reads from the store, so however slow take is, the job does not wait.
@@ -46,47 +43,45 @@ func (v *Viewer) Follow(ctx context.Context, id string, offsets [2]int64, take f
 	v.countWatcher(id, 1)
 	defer v.countWatcher(id, -1)
 	var told State
+	tell := func(state State) error {
+		if state == told {
+			return nil
+		}
+		told = state
+		return take(Update{State: &state})
+	}
+	cursor := &store.Cursor{Position: offsets, Backlog: backlog}
 	for {
 		state, changed, ended, err := v.state(id)
+		if err == nil && told == (State{}) { // the size must come before any output
+			err = tell(state)
+		}
 		if err != nil {
 			return err
 		}
-		if told == (State{}) { // the size must come before any output
-			if told = state; take(Update{State: &state}) != nil {
-				return context.Canceled
-			}
+		sent := 0
+		err = v.history.Replay(id, cursor, func(piece store.Piece) error {
+			sent += len(piece.Data)
+			return take(Update{Piece: piece})
+		})
+		if err == nil {
+			err = tell(state)
 		}
-		behind := false
-		for stream := range offsets {
-			update, more, err := v.read(id, stream, offsets[stream])
-			if err == nil && len(update.Data) > 0 {
-				offsets[stream], err = update.Next, take(update)
-			}
-			if behind = behind || more; err != nil {
-				return err
-			}
+		if err != nil || ended {
+			return err
 		}
-		if state != told && !behind {
-			if told = state; take(Update{State: &state}) != nil {
-				return context.Canceled
-			}
-		}
-		if behind {
-			changed = nil
-		} else if ended {
-			return nil
-		}
-		var again <-chan time.Time
-		if changed == nil { // catching up, or following another server's job
-			again = time.After(map[bool]time.Duration{true: pause, false: 10 * pause}[behind])
+		var poll <-chan time.Time
+		if changed == nil { // another server's job
+			poll = time.After(10 * pause)
 		}
 		select {
 		case <-changed:
-			time.Sleep(pause / 10) // gathers a burst into one frame
-		case <-again:
+		case <-poll:
 		case <-ctx.Done():
 			return ctx.Err()
 		}
+		// This gathers a burst into one frame, and keeps a flood to what a browser can draw.
+		time.Sleep(pause/10 + 4*pause*time.Duration(sent)/backlog)
 	}
 }
 
@@ -99,15 +94,6 @@ func (v *Viewer) state(id string) (state State, changed <-chan struct{}, ended b
 	}
 	stored, err := v.history.Record(id)
 	return State{Status: stored.Status, Terminal: stored.Terminal, Cols: stored.Cols, Rows: stored.Rows}, nil, stored.Status != jobs.Running, err
-}
-
-func (v *Viewer) read(id string, stream int, offset int64) (u Update, more bool, err error) {
-	name := []string{record.Stdout, record.Stderr}[stream]
-	c, err := v.history.Output(id, name, offset, chunk)
-	if err == nil && c.Total-offset > backlog {
-		c, err = v.history.Output(id, name, c.Total-backlog, chunk)
-	}
-	return Update{Stream: stream, Data: c.Data, Next: c.Next, Skipped: c.Offset - offset}, c.Next < c.Total, err
 }
 
 // serveStream sends output as binary frames: the stream (1 byte), Next and Skipped (8 bytes each), and the data. A page
@@ -142,6 +128,9 @@ func (v *Viewer) serveStream(w http.ResponseWriter, r *http.Request) {
 		if u.State != nil {
 			return tell(map[string]any{"state": u.State})
 		}
+		if u.Cols > 0 {
+			return tell(map[string]any{"size": map[string]int{"cols": u.Cols, "rows": u.Rows}})
+		}
 		header := binary.BigEndian.AppendUint64(binary.BigEndian.AppendUint64([]byte{byte(u.Stream)}, uint64(u.Next)), uint64(u.Skipped))
 		return send(ctx, conn, websocket.MessageBinary, append(header, u.Data...))
 	})
@@ -153,35 +142,21 @@ func (v *Viewer) serveStream(w http.ResponseWriter, r *http.Request) {
 	_ = conn.Close(websocket.StatusNormalClosure, "")
 }
 
-// obey acts on what the page sends. A terminal that it took over goes back when the socket ends.
+// obey passes on the keys that the page sends. The takeover itself belongs to the job, and outlasts the socket.
 func (v *Viewer) obey(ctx context.Context, conn *websocket.Conn, id string, tell func(any) error) {
-	var handBack func()
-	release := func() {
-		if handBack != nil {
-			handBack()
-			handBack = nil
-		}
-	}
-	defer release()
-	for conn.SetReadLimit(2 * jobs.MaxInput); ; {
+	conn.SetReadLimit(2 * jobs.MaxInput)
+	for {
 		_, data, err := conn.Read(ctx)
 		var order struct{ Type, Data string }
 		if err != nil || json.Unmarshal(data, &order) != nil {
 			return
 		}
-		switch job := v.engine.Job(id); {
+		job, err := v.ourJob(id)
+		switch {
 		case web.Role(ctx) != Control:
 			err = errors.New(watchOnly)
-		case job == nil:
-			err = errors.New("this server is not running that job")
-		case order.Type == "take" && handBack == nil:
-			if handBack, err = job.TakeOver(); err == nil {
-				err = tell(map[string]bool{"control": true})
-			}
-		case order.Type == "release":
-			release()
-			err = tell(map[string]bool{"control": false})
-		case order.Type == "input" && handBack != nil:
+		case err != nil:
+		case order.Type == "input" && job.State().TakenOver:
 			err = v.engine.Send(ctx, job, jobs.Input{Data: []byte(order.Data), Person: true})
 		default:
 			err = errors.New("take over the terminal before you type")

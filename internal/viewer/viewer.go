@@ -1,7 +1,9 @@
 // Package viewer is the browser's window on an engine. It translates, and holds no logic of its own.
 //
 // There are two tokens. The one that only watches goes into tool results, so it shows no more than the model can ask for
-// anyway. The one that controls is printed for the person who started the server.
+// anyway. The one that controls is for the person who started the server.
+//
+// Start with the table of routes in api.go. The page's script begins at static/main.js.
 package viewer
 
 import (

@@ -30,9 +30,21 @@ func script(t *testing.T, name string, args ...string) {
 
 func TestJobs(t *testing.T) { script(t, "jobs.mjs") }
 
-func TestOversight(t *testing.T) { script(t, "oversight.mjs") }
+func TestTakeover(t *testing.T) { script(t, "takeover.mjs") }
 
-// TestPages opens every page, light and dark. With SCREENSHOTS set to a directory, it leaves a picture of each there.
+func TestOutput(t *testing.T) { script(t, "output.mjs") }
+
+func TestApprovals(t *testing.T) { script(t, "approvals.mjs") }
+
+func TestALateAnswer(t *testing.T) { script(t, "lateanswer.mjs") }
+
+func TestPendingChanges(t *testing.T) { script(t, "changes.mjs") }
+
+func TestUndoAndAllow(t *testing.T) { script(t, "undo.mjs") }
+
+func TestAlertsAndAudit(t *testing.T) { script(t, "records.mjs") }
+
+// TestPages opens every page, light, dark and narrow. With SCREENSHOTS set to a directory, it leaves a picture of each there.
 func TestPages(t *testing.T) {
 	dir := t.TempDir()
 	if keep := os.Getenv("SCREENSHOTS"); keep != "" {

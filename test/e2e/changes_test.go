@@ -83,6 +83,45 @@ func TestAConflictLosesNeitherSide(t *testing.T) {
 	expect(t, c.Exec("cat a"), args{"stdout": "person\n"})
 }
 
+func TestMergeKeepsBothSides(t *testing.T) {
+	eachOverlay(t, func(t *testing.T, f *harness.Fixture, flags []string) {
+		f.Shell(`seq 5 >apart; echo base >same; printf '\0base' >blob; echo base >dropped; echo base >removed`)
+		f.Succeed(run(flags, "-c", `sed -i s/1/agent/ apart; echo agent >same; printf '\0agent' >blob; rm dropped; echo agent >removed; echo agent >both`)...)
+		f.Shell(`sed -i s/5/person/ apart; echo person >same; printf '\0person' >blob; echo person >dropped; rm removed; echo person >both`)
+		lacks(t, f.Succeed("changes", "diff", "apart"), "-person") // such a patch would undo the host's edit
+		before := f.Shell(listing)
+		harness.Contains(t, f.Succeed("changes", "merge", "apart"), "has the edits of both sides")
+		if r := f.Run("changes", "merge"); r.Code != 1 || !strings.Contains(r.Stdout, "same: has both versions") || f.Shell(listing) != before {
+			t.Errorf("%+v", r)
+		}
+		harness.Contains(t, f.Succeed("changes", "merge"), "nothing conflicts")
+		f.Succeed("changes", "apply")
+		const marked = "<<<<<<< host\nperson\n=======\nagent\n>>>>>>> sandbox\n"
+		for name, want := range map[string]string{
+			"apart": "agent\n2\n3\n4\nperson\n", "same": marked, "both": marked,
+			"blob": "\x00person", "blob.sandbox": "\x00agent", "dropped": "person\n", "removed": "agent\n",
+		} {
+			if got := f.Read(name); got != want {
+				t.Errorf("%s is %q, want %q", name, got, want)
+			}
+		}
+	})
+}
+
+func TestAHostEditAfterAMergeConflictsAgain(t *testing.T) {
+	f := fixture(t)
+	f.Shell("seq 5 >a")
+	f.Succeed("run", "--profile", "review", "-c", "sed -i s/1/agent/ a")
+	for _, edit := range []string{"s/5/first/", "s/3/second/"} {
+		f.Shell("sed -i " + edit + " a")
+		harness.Contains(t, f.Run("changes", "apply").Stderr, "bulkhead changes merge")
+		f.Succeed("changes", "merge")
+	}
+	if f.Succeed("changes", "apply"); f.Read("a") != "agent\n2\nsecond\n4\nfirst\n" {
+		t.Errorf("a is %q", f.Read("a"))
+	}
+}
+
 func TestRandomWorkGivesTheSameTreeThroughReview(t *testing.T) {
 	f := fixture(t)
 	random := rand.New(rand.NewPCG(6, 6))

@@ -82,7 +82,7 @@ func TestViewerRoutes(t *testing.T) {
 		}
 		return seen
 	}
-	lacks(t, until("119\r\n120"), "110")
+	lacks(t, until("119\r\n120"), "110\r\n")
 	parse(t, get(t, 200, base+"/api/sessions/"+id+"/status"+token)).has(args{"sessionId": id, "status": "running", "lastActivity": present{}, "viewerCount": 1})
 	harness.Contains(t, s.text("get_terminal_viewer_status", nil), "**Uptime:**", page+token, "viewers: 1", "**Active Sessions:** 1")
 	s.f.Must(wsjson.Write(ctx, conn, args{"type": "data", "data": "touch typed\r"}))
@@ -103,6 +103,15 @@ func TestViewerRoutes(t *testing.T) {
 	get(t, 429, page)
 	closesWith(t, base+"/terminal/"+id, websocket.StatusTryAgainLater)
 	get(t, 200, page+token)
+}
+
+func TestATypedLineIsNoJobInTheViewer(t *testing.T) {
+	s := start(t, "TERMINAL_VIEWER_ENABLED=true", "TERMINAL_VIEWER_AUTH_TOKEN=dummy")
+	id := s.session("start_terminal_session", args{})
+	s.text("send_to_session", args{"sessionId": id, "input": "echo $((6 * 7))"})
+	s.await(id, "42")
+	harness.Contains(t, s.text("get_history", nil), "echo $((6 * 7))")
+	parse(t, get(t, 200, "http://"+s.viewerAddress()+"/api/jobs?token=dummy")).has(args{"total": 1, "jobs.0.id": id})
 }
 
 func TestViewerComesAndGoes(t *testing.T) {

@@ -117,7 +117,7 @@ func (g grid) text() string {
 			if c.char != rightHalf {
 				out = utf8.AppendRune(out, max(c.char, ' '))
 			}
-			if c.mark != 0 {
+			if c.mark > 0 {
 				out = utf8.AppendRune(out, c.mark)
 			}
 		}

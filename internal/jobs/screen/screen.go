@@ -60,7 +60,7 @@ func (s *Screen) sendReplies() {
 	}
 }
 
-// Resize changes the size. As on an xterm, lines are cut rather than wrapped again.
+// Resize changes the size. As in the viewer, the lines of the main screen are wrapped again, all but the cursor's.
 func (s *Screen) Resize(cols, rows int) {
 	s.mu.Lock()
 	defer s.mu.Unlock()

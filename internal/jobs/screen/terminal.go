@@ -34,8 +34,13 @@ func (t *terminal) resize(cols, rows int) {
 	}
 	var lost int
 	if t.hidden != nil {
+		t.hidden, t.hiddenSaved.y = t.hidden.rewrapped(cols, t.hiddenSaved.y)
 		t.hidden, lost = t.hidden.resized(cols, rows, t.hiddenSaved.y)
 		t.hiddenSaved.y -= lost
+	} else if cols != t.cols { // a program on the alternate screen redraws all of it
+		oldY := t.y
+		t.rows, t.y = t.rows.rewrapped(cols, t.y)
+		t.saved.y += t.y - oldY
 	}
 	t.rows, lost = t.rows.resized(cols, rows, t.y)
 	t.saved.y -= lost
@@ -112,6 +117,7 @@ func (t *terminal) wrap(n int) {
 	case t.noWrap:
 		t.x = min(t.x, t.cols-n)
 	case t.wrapDue || t.x+n > t.cols:
+		t.rows[t.y].setContinued()
 		t.x = 0
 		t.lineFeed()
 	}
@@ -173,7 +179,7 @@ func (t *terminal) combine(mark rune) {
 	if !t.wrapDue {
 		x--
 	}
-	if x >= 0 && x < len(r) && r[x].mark == 0 {
+	if x >= 0 && x < len(r) && r[x].mark <= 0 {
 		r[x].mark = mark
 	}
 }

@@ -28,14 +28,15 @@ type entry struct {
 	length    int32 // 0 if no line of the job is on disk yet
 	running   bool
 	refused   bool
+	typed     bool
 	waits     bool // a newer line waits in memory
 }
 
 // summary is the part of a line that an entry is made from.
 type summary struct {
-	ID, Workspace, Status string
-	Started, Ended        time.Time
-	Owner                 int64
+	ID, Workspace, Status, Reason string
+	Started, Ended                time.Time
+	Owner                         int64
 }
 
 // An index is the reading side of the history file. It catches up on demand, so saving never pays for it.
@@ -136,6 +137,7 @@ func (x *index) add(line []byte, e entry) {
 	}
 	e.id, e.workspace = s.ID, unique.Make(s.Workspace)
 	e.running, e.refused = s.Status == running, s.Status == refused
+	e.typed = s.Reason == ReasonTyped
 	e.started = s.Started.UnixMicro()
 	e.lastSeen = max(e.started, s.Ended.UnixMicro())
 	if place, known := x.places[e.id]; known {

@@ -25,7 +25,9 @@ func streams() []string { return []string{"stdout", "stderr"} }
 
 type streamKey struct{ id, stream string }
 
-func (s *Store) path(id, suffix string) string { return filepath.Join(s.dir, "output", id+"."+suffix) }
+func (s *Store) outputDir() string { return filepath.Join(s.dir, "output") }
+
+func (s *Store) path(id, suffix string) string { return filepath.Join(s.outputDir(), id+"."+suffix) }
 
 // An Output retains one stream of a live job. It is safe for concurrent use.
 type Output struct {
@@ -219,8 +221,8 @@ func (s *Store) expire(id string) error {
 	// empty file, removing the output makes room.
 	mark := func() error { return os.WriteFile(s.path(id, expiredMark), nil, 0o600) }
 	markErr := mark()
-	for _, stream := range streams() {
-		if err := os.Remove(s.path(id, stream)); err != nil && !errors.Is(err, fs.ErrNotExist) {
+	for _, suffix := range append(streams(), timelineSuffix) {
+		if err := os.Remove(s.path(id, suffix)); err != nil && !errors.Is(err, fs.ErrNotExist) {
 			return fmt.Errorf("delete output: %w", err)
 		}
 	}

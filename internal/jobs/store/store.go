@@ -1,10 +1,11 @@
 // Package store keeps the history and the output of jobs on disk. Several processes may share one directory, and
 // any of them may die at any moment. The disk may fill up, and the directory may be deleted or moved.
 //
-//	format            the layout's version; also the file that processes lock
-//	history           one checksummed line per saved record; a job's last line wins
-//	output/ID.STREAM  a stream's head and rolling tail
-//	output/ID.expired marks output that was removed
+//	format             the layout's version; also the file that processes lock
+//	history            one checksummed line per saved record; a job's last line wins
+//	output/ID.STREAM   a stream's head and rolling tail
+//	output/ID.timeline the order of the two streams, and the sizes of a terminal
+//	output/ID.expired  marks output that was removed
 package store
 
 import (
@@ -44,6 +45,10 @@ type Quota struct {
 func DefaultQuota() Quota {
 	return Quota{JobBytes: 16 << 20, TotalBytes: 1 << 30, MaxAge: 30 * 24 * time.Hour, MaxJobs: 10000}
 }
+
+// ReasonTyped is the Reason of a command that was typed into a running shell. It is no job of its own, so its outcome is
+// not known and it has no output.
+const ReasonTyped = "typed"
 
 // A Record is what history remembers of a job.
 type Record struct {
@@ -178,6 +183,8 @@ type Filter struct {
 	Status    string
 	Query     string // a substring of the command or the purpose, in any case
 	Limit     int    // at most this many records; 100 unless positive
+	// SkipTyped leaves out the records whose Reason is ReasonTyped.
+	SkipTyped bool
 }
 
 // List returns the newest records that match, newest first, and how many match in all.
@@ -197,6 +204,9 @@ func (s *Store) List(f Filter) (records []Record, total int, err error) {
 	}
 	for e := range s.index.newestFirst() {
 		if f.Workspace != "" && f.Workspace != e.workspace.Value() || f.Status != "" && (e.running != (f.Status == running) || e.refused != (f.Status == refused)) {
+			continue
+		}
+		if f.SkipTyped && e.typed {
 			continue
 		}
 		if query != "" || len(records) < f.Limit {

@@ -7,7 +7,6 @@ import (
 	"log/slog"
 	"math/rand/v2"
 	"os"
-	"path/filepath"
 	"slices"
 	"strings"
 	"time"
@@ -154,7 +153,7 @@ func (s *Store) listOutput(jobs []entry) (used []usage, strays map[string]usage,
 	}
 	slices.SortFunc(byID, func(a, b int32) int { return strings.Compare(jobs[a].id, jobs[b].id) })
 	used, strays = make([]usage, len(jobs)), map[string]usage{}
-	dir, err := os.Open(filepath.Join(s.dir, "output"))
+	dir, err := os.Open(s.outputDir())
 	if errors.Is(err, fs.ErrNotExist) {
 		return used, strays, nil
 	} else if err != nil {
@@ -170,7 +169,7 @@ func (s *Store) listOutput(jobs []entry) (used []usage, strays map[string]usage,
 		}
 		for _, file := range files {
 			id, suffix, _ := strings.Cut(file.Name(), ".")
-			isStream := slices.Contains(streams(), suffix)
+			isStream := slices.Contains(streams(), suffix) || suffix == timelineSuffix
 			if !validID(id) || !isStream && suffix != expiredMark {
 				continue
 			}

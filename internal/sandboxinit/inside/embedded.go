@@ -5,6 +5,7 @@ import (
 	"errors"
 	"io"
 	"io/fs"
+	"maps"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -201,6 +202,18 @@ func (e *embedded) release(p *process) {
 }
 
 func (*embedded) leftBehind(uint32) tree { return nil }
+
+func (e *embedded) survivors() (ids []uint32) {
+	e.server.mu.Lock()
+	known := maps.Clone(e.server.processes)
+	e.server.mu.Unlock()
+	for id, p := range known {
+		if !p.tree.empty() {
+			ids = append(ids, id)
+		}
+	}
+	return ids
+}
 
 func (e *embedded) shutDown(left []*process) {
 	var stopping sync.WaitGroup

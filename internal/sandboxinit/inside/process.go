@@ -37,6 +37,8 @@ type process struct {
 
 	// A gated shell is released when it gets a command, and dismissed when it is told to end without one.
 	released, dismissed atomic.Bool
+
+	usedAtStop atomic.Pointer[usage]
 }
 
 // input copies a stream to the process.
@@ -95,6 +97,10 @@ func (s *server) supervise(p *process) {
 		out.valve.remove() // the exit is told only after all that the process wrote
 	}
 	p.stopping.Lock()
+	if used := p.usedAtStop.Load(); used != nil {
+		exit.CPU = max(exit.CPU, used.cpu)
+		exit.MaxRSS = max(exit.MaxRSS, used.maxRSS)
+	}
 	exit.InputRead = s.endStdin(p)
 	exit.State = p.readState()
 	p.stopping.Unlock()

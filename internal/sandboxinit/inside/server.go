@@ -107,6 +107,8 @@ func (s *server) call(ctx context.Context, frame wire.Frame) {
 		}
 	case wire.Stop:
 		handle(s, frame, func(request wire.StopTree) (any, error) { return nil, s.stop(request) })
+	case wire.Survivors:
+		s.answer(frame.ID, s.system.survivors(), nil)
 	case wire.Foreground:
 		handle(s, frame, func(target wire.Target) (any, error) {
 			p := s.process(target.Process)

@@ -6,6 +6,16 @@ import (
 	"bulkhead/internal/sandboxinit/wire"
 )
 
+// usage is the processor time of a tree, and the peak memory of its largest process.
+type usage struct {
+	cpu    time.Duration
+	maxRSS int64
+}
+
+// measurable is a tree that can say what it has used so far. An exit counts only the children that the process waited
+// for, and one that is stopped waits for none.
+type measurable interface{ used() usage }
+
 // stop ends a process and all that it started, even after it has exited itself.
 func (s *server) stop(request wire.StopTree) error {
 	target := s.system.leftBehind(request.Process)
@@ -15,6 +25,9 @@ func (s *server) stop(request wire.StopTree) error {
 		s.mu.Lock()
 		target = p.tree
 		s.mu.Unlock()
+		if measured, ok := target.(measurable); ok {
+			p.usedAtStop.CompareAndSwap(nil, new(measured.used()))
+		}
 	}
 	if target == nil {
 		return nil

@@ -33,6 +33,8 @@ type system interface {
 	release(p *process)
 	// leftBehind finds the children of a process that has been forgotten. It returns nil if there can be none.
 	leftBehind(id uint32) tree
+	// survivors returns the ids of the processes, forgotten or not, whose trees are not empty. It may repeat one.
+	survivors() []uint32
 
 	// shutDown ends every command, and removes what the init made. left is the process table.
 	shutDown(left []*process)

@@ -33,6 +33,7 @@ const (
 	Configure  Kind = iota + 1 // Config -> Evidence
 	Launch                     // Start -> Started; the call's id names the process from then on
 	Stop                       // StopTree -> nothing, once the tree is gone
+	Survivors                  // nothing -> the ids of the processes whose trees are not empty
 	Foreground                 // Target -> Program
 	AwaitInput                 // Target -> nothing, once the process blocks on its input; Cancel ends it early
 	Cover                      // mounts.Plan -> nothing

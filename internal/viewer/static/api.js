@@ -1,6 +1,27 @@
+// Requests to the server.
 const { token = "", role } = document.documentElement.dataset;
 
 export const canControl = role === "control";
+
+/** An answer of the server's that says no. Any other failure of a request is a lost connection. */
+export class Refusal extends Error {
+  /** @param {{error: string | {message: string}, code?: string, cause?: string}} answer */
+  constructor({ error, code, cause }) {
+    super(typeof error === "string" ? error : error.message);
+    this.code = code;
+    /** The message without its fix, which may name a flag where the page has a button. */
+    this.why = cause ?? this.message;
+  }
+}
+
+/**
+ * The address of a route, for a socket or a download, which can carry the token in no header.
+ * @param {string} path
+ * @param {Record<string, string>} [query]
+ */
+export function address(path, query) {
+  return `${location.origin}/api/${path}?${new URLSearchParams({ token, ...query })}`;
+}
 
 /**
  * @param {string} path
@@ -12,51 +33,39 @@ export async function api(path, body) {
     method: body ? "POST" : "GET",
     headers: { Authorization: "Bearer " + token },
     body: body && JSON.stringify(body),
+  }).catch(() => {
+    throw new Error("The server did not answer, so this may not have been done.");
   });
   const answer = await response.json();
-  if (!response.ok) throw new Error(answer.error?.message ?? answer.error);
+  if (!response.ok) throw new Refusal(answer);
   return answer;
 }
 
-/** A socket that connects again until the server closes it on purpose. */
-export class Link {
-  #delay = 0;
-  #retry = 0;
-  /** @type {WebSocket | undefined} */
-  #socket;
+/** @param {string} id */
+export function jobPath(id) {
+  return "jobs/" + encodeURIComponent(id);
+}
 
-  /**
-   * @param {string} path
-   * @param {{query?: () => Record<string, string>, message: (data: string | ArrayBuffer) => void, open: (open: boolean) => void}} handlers
-   */
-  constructor(path, handlers) {
-    const connect = () => {
-      const query = new URLSearchParams({ token, ...handlers.query?.() });
-      const socket = (this.#socket = new WebSocket(`${location.origin.replace("http", "ws")}/api/${path}?${query}`));
-      socket.binaryType = "arraybuffer";
-      socket.onmessage = (event) => handlers.message(event.data);
-      socket.onopen = () => {
-        this.#delay = 0;
-        handlers.open(true);
-      };
-      socket.onclose = (event) => {
-        handlers.open(false);
-        this.#delay = Math.min(2 * this.#delay + 250, 10_000);
-        if (event.code !== 1000) this.#retry = setTimeout(connect, this.#delay);
-      };
-    };
-    connect();
-  }
-
-  /** @param {object} order */
-  send(order) {
-    if (this.#socket?.readyState === WebSocket.OPEN) this.#socket.send(JSON.stringify(order));
-  }
-
-  close() {
-    clearTimeout(this.#retry);
-    if (!this.#socket) return;
-    this.#socket.onclose = this.#socket.onmessage = this.#socket.onopen = null;
-    this.#socket.close();
-  }
+/**
+ * Returns a function that asks for load to run. One load runs at a time, so that a slow answer cannot overwrite a newer
+ * one, and a request that comes meanwhile is served by one more.
+ * @param {() => Promise<unknown>} load
+ * @param {(refusal: Refusal) => void} refused
+ */
+export function oneAtATime(load, refused) {
+  let running = false;
+  let wanted = false;
+  return async () => {
+    wanted = true;
+    if (running) return;
+    running = true;
+    while (wanted) {
+      wanted = false;
+      await load().catch((error) => {
+        if (error instanceof Refusal) refused(error);
+        else console.warn(error); // a lost connection shows in the header
+      });
+    }
+    running = false;
+  };
 }

@@ -36,14 +36,30 @@ export function byID(id) {
 }
 
 /**
- * @param {string} spec
+ * A button that only changes what is shown. One with consequences comes from actions.js.
  * @param {string} label
- * @param {() => Promise<unknown>} act
+ * @param {() => unknown} act
  */
-export function button(spec, label, act) {
-  const node = el("button." + spec, label);
-  node.onclick = () => act().catch(tell);
+export function button(label, act) {
+  const node = /** @type {HTMLButtonElement} */ (el("button", label));
+  node.onclick = act;
   return node;
+}
+
+/**
+ * @param {string} label
+ * @param {() => unknown} changed
+ */
+export function searchBox(label, changed) {
+  return Object.assign(document.createElement("input"), { type: "search", placeholder: label, ariaLabel: label, oninput: changed });
+}
+
+/**
+ * @param {number} n
+ * @param {string} noun
+ */
+export function counted(n, noun) {
+  return `${n.toLocaleString("en")} ${noun}${n === 1 ? "" : "s"}`;
 }
 
 /** @type {WeakMap<HTMLElement, string>} */
@@ -63,9 +79,20 @@ export function render(node, data, draw) {
   }
 }
 
+/**
+ * @param {HTMLElement} node
+ * @param {string} text
+ */
+export function setText(node, text) {
+  render(node, text, () => [text]);
+}
+
 let hide = 0;
 
-/** @param {unknown} message */
+/**
+ * Shows a message over the page, so that nothing moves.
+ * @param {unknown} message
+ */
 export function tell(message) {
   const node = fill(byID("message"), message instanceof Error ? message.message : String(message));
   node.hidden = false;

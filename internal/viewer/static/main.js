@@ -1,72 +1,53 @@
 // Chooses the page, and keeps it current.
-import { api, canControl, Link } from "./api.js";
-import { showChanges } from "./changes.js";
-import { byID, fill, tell } from "./dom.js";
-import { repaint, showJobs } from "./jobs.js";
-import { showAlerts, showApprovals, showAudit } from "./oversight.js";
+import { alertsPage } from "./alerts.js";
+import { canControl } from "./api.js";
+import { approvalsPage } from "./approvals.js";
+import { auditPage } from "./audit.js";
+import { changesPage } from "./changes.js";
+import { byID, fill } from "./dom.js";
+import { grantsPage } from "./grants.js";
+import { jobsPage, repaint } from "./jobs.js";
+import { refreshReminder } from "./keyboard.js";
+import { Link } from "./link.js";
+import { server } from "./server.js";
+import { followTheme } from "./theme.js";
 
-const root = document.documentElement;
-const pages = canControl ? ["jobs", "changes", "approvals", "alerts", "audit"] : ["jobs", "changes"];
+/**
+ * @typedef {object} Page
+ * @property {(part: string) => void} [enter] is called as the person comes to it, with what follows its name in the address
+ * @property {() => unknown} refresh is called then, and whenever something may have changed
+ * @property {boolean} [counts] it has a count in the header, and so is refreshed while another page shows
+ */
 
-/** @type {{workspace: string, profile: string, guarantees: [string, string][]}} */
-const server = await api("server");
-fill(byID("workspace"), `${server.workspace} · ${server.profile} profile`);
+/** @type {Map<string, Page>} */
+const pages = new Map(Object.entries({
+  jobs: jobsPage,
+  changes: changesPage,
+  ...(canControl && { approvals: approvalsPage, grants: grantsPage, alerts: alertsPage, audit: auditPage }),
+}));
+let current = "jobs";
 
-function place() {
-  const [page, job = root.dataset.job ?? ""] = location.hash.slice(1).split("/");
-  return { page: pages.includes(page) ? page : "jobs", job };
-}
-
-let busy = false;
-let stale = false;
-
-/** One refresh runs at a time, so that a slow answer cannot overwrite a newer one. */
-async function refresh() {
-  stale = true;
-  if (busy) return;
-  for (busy = true; stale; ) {
-    stale = false;
-    const { page, job } = place();
-    await Promise.all([
-      page === "jobs" && showJobs(job, server.guarantees),
-      page === "audit" && showAudit(),
-      canControl && showApprovals(),
-      canControl && showAlerts(),
-    ]).catch((error) => error instanceof TypeError || tell(error)); // a lost connection shows in the header
-  }
-  busy = false;
+function refresh() {
+  for (const [name, page] of pages) if (name === current || page.counts) page.refresh();
+  if (canControl) refreshReminder();
 }
 
 function navigate() {
-  const { page } = place();
-  for (const name of pages) byID("page-" + name).hidden = name !== page;
-  for (const link of document.querySelectorAll("nav a")) link.ariaCurrent = link.getAttribute("href") === "#" + page ? "page" : null;
-  if (page === "changes") showChanges().catch(tell);
+  const [name, part = ""] = location.hash.slice(1).split("/");
+  current = pages.has(name) ? name : "jobs";
+  for (const name of pages.keys()) byID("page-" + name).hidden = name !== current;
+  for (const link of document.querySelectorAll("nav a")) link.ariaCurrent = link.getAttribute("href") === "#" + current ? "page" : null;
+  pages.get(current)?.enter?.(part);
   refresh();
 }
 
-const prefersDark = matchMedia("(prefers-color-scheme: dark)");
-
-function applyTheme() {
-  root.dataset.theme = localStorage.getItem("theme") ?? (prefersDark.matches ? "dark" : "light");
-  fill(byID("theme"), root.dataset.theme === "dark" ? "Light" : "Dark");
-  repaint();
-}
-
-byID("theme").onclick = () => {
-  localStorage.setItem("theme", root.dataset.theme === "dark" ? "light" : "dark");
-  applyTheme();
-};
-prefersDark.onchange = applyTheme;
-byID("query").oninput = byID("status").onchange = refresh;
+fill(byID("workspace"), `${server.workspace} · ${server.profile} profile`);
+followTheme(repaint);
 onhashchange = navigate;
-onkeydown = (event) => {
-  if (event.key !== "/" || event.target instanceof HTMLInputElement || event.target instanceof HTMLTextAreaElement) return;
-  event.preventDefault();
-  byID("query").focus();
-};
-
-applyTheme();
+for (const link of document.querySelectorAll("nav a")) {
+  // A click on the page that is open clears what has been dealt with.
+  link.addEventListener("click", () => link.getAttribute("href") === location.hash && navigate());
+}
 navigate();
 new Link("events", {
   message: refresh,

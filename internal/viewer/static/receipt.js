@@ -1,8 +1,11 @@
 // A receipt in plain words.
 import { el, when } from "./dom.js";
+import { allowButton } from "./grants.js";
+import { server } from "./server.js";
 
 /**
  * @typedef {{status: string, exit_code?: number, signal?: string, reason?: string}} Outcome
+ * @typedef {{kind: string, target?: string, rule: string, fix?: string, allow?: string, confidence: string}} Denial
  * @typedef {object} Receipt
  * @property {string} id
  * @property {string} command
@@ -17,7 +20,7 @@ import { el, when } from "./dom.js";
  * @property {Record<string, string>} missing
  * @property {{cpu_ms: number, peak_memory_bytes: number}} [usage]
  * @property {{via: string, at: string}} [approval]
- * @property {{kind: string, target?: string, rule: string, fix?: string, confidence: string}[]} [denials]
+ * @property {Denial[]} [denials]
  * @property {string[]} [notices]
  * @property {string[]} [hosts_reached]
  */
@@ -27,33 +30,44 @@ const reasons = { timeout: "Timed out", cancelled: "Cancelled", killed: "Stopped
 
 /**
  * @param {Outcome} outcome
+ * @param {boolean} leftRunning the command has ended, and something that it started has not
  * @returns {[tone: string, words: string]}
  */
-export function verdict({ status, exit_code, signal, reason = "" }) {
+export function verdict({ status, exit_code, signal, reason = "" }, leftRunning) {
   if (status === "running") return ["running", "Running"];
   if (status === "refused") return ["warn", "Refused"];
+  if (leftRunning) return ["running", "Still running in the background"];
   if (reasons[reason]) return ["warn", reasons[reason]];
+  if (exit_code === undefined && !signal) return ["muted", "Outcome unknown"];
   return [exit_code === 0 ? "good" : "bad", signal ? `Ended by ${signal}` : `Exit ${exit_code}`];
-}
-
-/** @param {Receipt} r */
-export function facts(r) {
-  const [tone, words] = verdict(r.outcome);
-  const ms = r.ended_at ? Date.parse(r.ended_at) - Date.parse(r.started_at) : -1;
-  return [
-    el("span.tag." + tone, words),
-    el("span", when(r.started_at)),
-    ms >= 0 && el("span", ms < 1000 ? `${ms} ms` : `${(ms / 1000).toFixed(1)} s`),
-    r.usage && el("span", `${r.usage.cpu_ms} ms of CPU, ${Math.ceil(r.usage.peak_memory_bytes / 2 ** 20)} MiB at peak`),
-    r.cwd && el("code", r.cwd),
-  ];
 }
 
 /**
  * @param {Receipt} r
- * @param {[name: string, meaning: string][]} guarantees
+ * @param {boolean} leftRunning
  */
-export function explain(r, guarantees) {
+export function facts(r, leftRunning) {
+  const [tone, words] = verdict(r.outcome, leftRunning);
+  const ms = r.ended_at ? Date.parse(r.ended_at) - Date.parse(r.started_at) : -1;
+  return [
+    el("span.tag." + tone, words),
+    leftRunning && el("span", "The command itself: " + verdict(r.outcome, false)[1]),
+    el("span", when(r.started_at)),
+    ms >= 0 && el("span", ms < 1000 ? `${ms} ms` : `${(ms / 1000).toFixed(1)} s`),
+    r.usage && !leftRunning && el("span", `${r.usage.cpu_ms} ms of CPU, ${Math.ceil(r.usage.peak_memory_bytes / 2 ** 20)} MiB at peak`),
+    r.cwd && el("code", r.cwd),
+  ];
+}
+
+/** @param {Denial} denial */
+function denialCard({ kind, target = "", rule, fix, allow, confidence }) {
+  return el("div.card",
+    el("p", el("code", `${kind} ${target}`), ` (${confidence}): ${rule}.`),
+    fix && el("div.bar.middle", el("p.muted", "To allow it: ", el("code", allow ?? fix)), allow && allowButton(allow)));
+}
+
+/** @param {Receipt} r */
+export function explain(r) {
   const { refusal } = r.outcome;
   if (refusal) return [el("h3", "Nothing ran"), el("div.card", el("p", refusal.message), el("p.muted", refusal.fix && "Fix: " + refusal.fix))];
   const notes = [
@@ -63,14 +77,13 @@ export function explain(r, guarantees) {
   ].filter(Boolean);
   /** @param {string} title @param {boolean} held */
   const list = (title, held) => {
-    const rows = guarantees.filter(([name]) => name in r.enforced === held).map(([name, meaning]) =>
+    const rows = server.guarantees.filter(([name]) => name in r.enforced === held).map(([name, meaning]) =>
       el("li", el(held ? "b.good" : "b.warn", held ? "✓" : "✕"), el("div", meaning, el("small", held ? r.enforced[name] : r.missing[name]))));
     return rows.length > 0 && el("div", el("h3", title), el("ul.guarantees", ...rows));
   };
   return [
     r.denials && el("h3", "Blocked by the policy"),
-    ...(r.denials ?? []).map((d) =>
-      el("div.card", el("p", el("code", `${d.kind} ${d.target ?? ""}`), ` (${d.confidence}): ${d.rule}.`), d.fix && el("p.muted", "To allow it: ", el("code", d.fix)))),
+    ...(r.denials ?? []).map(denialCard),
     notes.length > 0 && el("h3", "Notes"),
     ...notes.map((note) => el("div.card", note)),
     list(`Enforced by ${r.backend}, under the ${r.profile} profile`, true),

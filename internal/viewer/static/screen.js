@@ -1,56 +1,71 @@
-// One job's output in xterm.js, and the keyboard while a person has taken it over.
-import { Link } from "./api.js";
-import { byID, fill, tell } from "./dom.js";
+// One job's output in xterm.js, and its keys while a person has taken it over.
+import { canControl, jobPath } from "./api.js";
+import { tell } from "./dom.js";
+import { Link } from "./link.js";
 import { Terminal } from "./xterm/xterm.mjs";
 
-/** @typedef {{status: string, terminal: boolean, cols: number, rows: number, taken_over: boolean, ours: boolean}} State */
+/**
+ * @typedef {{cols: number, rows: number}} Size
+ * @typedef {Size & {status: string, terminal: boolean, taken_over: boolean, ours: boolean}} State
+ * @typedef {{changed: () => void, lostStart: () => void, handBack: () => void}} Listener
+ */
 
 const pipeRows = 18;
+const scrollback = 10_000;
 
 export class JobScreen {
+  /** @type {State | undefined} */
+  state;
+  connected = false;
   #offsets = [0, 0];
   #decoders = [new TextDecoder(), new TextDecoder()];
-  #typing = false;
-  /** @type {State | undefined} */
-  #state;
-  #host = fill(byID("terminal"));
   #resizes = new ResizeObserver(() => this.#fit());
-  #term = new Terminal({
-    fontFamily: getComputedStyle(this.#host).getPropertyValue("--mono"),
-    fontSize: 13,
-    rows: pipeRows,
-    scrollback: 10_000,
-    minimumContrastRatio: 4.5,
-    cursorInactiveStyle: "none",
-    linkHandler: { activate() {} },
-  });
+  #closed = false;
+  #host;
+  #listener;
+  #term;
   #link;
 
-  /** @param {string} id */
-  constructor(id) {
-    const term = this.#term;
-    term.open(this.#host);
-    this.paint();
-    this.#resizes.observe(this.#host);
-    // The server answers a program's questions about its terminal. A second answer would arrive as typing.
-    for (const query of [{ final: "n" }, { prefix: "?", final: "n" }, { final: "c" }, { prefix: ">", final: "c" }, { prefix: "?", intermediates: "$", final: "p" }]) {
-      term.parser.registerCsiHandler(query, () => true);
-    }
-    for (const colour of [4, 10, 11, 12]) term.parser.registerOscHandler(colour, () => true);
-    term.onData((data) => this.#typing && this.#link.send({ type: "input", data }));
-    term.attachCustomKeyEventHandler((event) => {
-      if (this.#typing && event.ctrlKey && event.key === "]") {
-        if (event.type === "keydown") this.toggle();
-        return false;
-      }
-      return this.#typing || (event.shiftKey && event.key.startsWith("Page")); // Tab must still leave
+  /**
+   * @param {string} id
+   * @param {HTMLElement} host
+   * @param {Listener} listener
+   */
+  constructor(id, host, listener) {
+    this.#host = host;
+    this.#listener = listener;
+    this.#term = new Terminal({
+      fontFamily: getComputedStyle(host).getPropertyValue("--mono"),
+      fontSize: 13,
+      rows: pipeRows,
+      scrollback,
+      scrollOnEraseInDisplay: true, // what `clear` takes off the screen goes into the scrollback
+      minimumContrastRatio: 4.5,
+      cursorInactiveStyle: "none",
+      linkHandler: { activate() {} },
     });
-    this.#link = new Link(`jobs/${encodeURIComponent(id)}/stream`, {
+    this.#term.open(host);
+    this.paint();
+    this.#resizes.observe(host);
+    this.#ignoreSequences();
+    this.#listenToKeys();
+    this.#link = new Link(jobPath(id) + "/stream", {
       query: () => ({ stdout: String(this.#offsets[0]), stderr: String(this.#offsets[1]) }),
       message: (data) => (typeof data === "string" ? this.#hear(JSON.parse(data)) : this.#write(data)),
-      open: () => this.#hear({ control: false }),
+      open: (open) => {
+        this.connected = open;
+        listener.changed();
+      },
     });
-    this.#hear({});
+  }
+
+  /** The job runs, and this server can act on it. */
+  get live() {
+    return Boolean(this.state?.ours) && this.state?.status === "running";
+  }
+
+  get typing() {
+    return canControl && this.live && Boolean(this.state?.taken_over);
   }
 
   /** Follows the page's light or dark colours. */
@@ -59,14 +74,43 @@ export class JobScreen {
     this.#term.options.theme = { background, foreground, cursor: foreground, selectionBackground: "#56cfc755" };
   }
 
-  toggle() {
-    this.#link.send({ type: this.#typing ? "release" : "take" });
+  focus() {
+    this.#term.focus();
   }
 
   close() {
+    this.#closed = true;
     this.#resizes.disconnect();
     this.#link.close();
     this.#term.dispose();
+  }
+
+  #ignoreSequences() {
+    const { parser } = this.#term;
+    // The server answers a program's questions about its terminal. A second answer would arrive as typing.
+    for (const query of [{ final: "n" }, { prefix: "?", final: "n" }, { final: "c" }, { prefix: ">", final: "c" }, { prefix: "?", intermediates: "$", final: "p" }]) {
+      parser.registerCsiHandler(query, () => true);
+    }
+    for (const colour of [4, 10, 11, 12]) parser.registerOscHandler(colour, () => true);
+    // A program may not erase the scrollback. A full reset does, and is followed for the sake of the modes that it sets.
+    parser.registerCsiHandler({ final: "J" }, ([what]) => what === 3);
+    parser.registerEscHandler({ final: "c" }, () => {
+      this.#listener.lostStart();
+      return false;
+    });
+  }
+
+  #listenToKeys() {
+    this.#term.onData((data) => {
+      if (this.typing && !this.#link.send({ type: "input", data })) tell("A key was not sent, since the connection is lost.");
+    });
+    this.#term.attachCustomKeyEventHandler((event) => {
+      if (this.typing && event.ctrlKey && event.key === "]") {
+        if (event.type === "keydown") this.#listener.handBack();
+        return false;
+      }
+      return this.typing || (event.shiftKey && event.key.startsWith("Page")); // Tab must still leave
+    });
   }
 
   /** @param {ArrayBuffer} frame */
@@ -75,44 +119,60 @@ export class JobScreen {
     const stream = header.getUint8(0);
     const skipped = header.getBigUint64(9);
     this.#offsets[stream] = Number(header.getBigUint64(1));
-    if (skipped) this.#term.write(`\x1b[0;2m[… ${skipped.toLocaleString()} bytes not shown …]\x1b[0m\r\n`);
+    if (skipped) {
+      this.#term.write(`\x1b[0;2m[… ${skipped.toLocaleString()} bytes not shown …]\x1b[0m\r\n`);
+      this.#listener.lostStart();
+    }
     const text = this.#decoders[stream].decode(new Uint8Array(frame, 17), { stream: true });
-    this.#term.write(stream ? `\x1b[31m${text}\x1b[0m` : text);
+    this.#term.write(stream ? `\x1b[31m${text}\x1b[0m` : text, () => this.#checkScrollback());
   }
 
-  /** @param {{state?: State, control?: boolean, error?: string}} news */
-  #hear(news) {
-    if (news.error) tell(news.error);
-    if (news.state) {
-      this.#state = news.state;
+  #checkScrollback() {
+    if (!this.#closed && this.#term.buffer.normal.baseY >= scrollback) this.#listener.lostStart();
+  }
+
+  /** @param {{state?: State, size?: Size, error?: string}} news */
+  #hear({ state, size, error }) {
+    if (error) tell(error);
+    if (size) this.#resizeInTurn(size);
+    if (!state) return;
+    const first = !this.state;
+    const wasTyping = this.typing;
+    this.state = state;
+    if (first) {
+      this.#term.options.convertEol = !state.terminal;
+      this.#term.options.reflowCursorLine = !state.terminal; // on a terminal, the shell redraws that line
+      // Every later size comes at its place in the output.
+      if (state.terminal) this.#term.resize(state.cols, state.rows);
       this.#fit();
     }
-    const live = Boolean(this.#state?.ours && this.#state.status === "running");
-    const wasTyping = this.#typing;
-    const typing = (this.#typing = live && (news.control ?? wasTyping));
-    const take = fill(byID("take"), typing ? "Hand back" : "Take over");
-    take.hidden = !live || !this.#state?.terminal;
-    byID("stop").hidden = !live;
-    byID("typing").hidden = !live || !(typing || this.#state?.taken_over);
-    fill(byID("typing"), typing
-      ? "You have the keyboard, and the agent's input is refused. What you type with echo off is not recorded. Ctrl+] hands it back."
-      : "Someone has taken over this terminal.");
-    this.#host.classList.toggle("typing", typing);
-    if (typing !== wasTyping) (typing ? this.#term : take).focus();
+    this.#host.classList.toggle("typing", this.typing);
+    this.#listener.changed();
+    if (this.typing && !wasTyping) this.focus();
+  }
+
+  /**
+   * xterm.js draws later what it is given, and what was written for the old size must be drawn at the old size.
+   * @param {Size} size
+   */
+  #resizeInTurn({ cols, rows }) {
+    this.#term.write("\0", () => {
+      if (this.#closed) return;
+      this.#term.resize(cols, rows);
+      this.#fit();
+    });
   }
 
   /** A terminal keeps the size that its program was given, with smaller letters if need be. Pipes take the page's width. */
   #fit() {
-    const state = this.#state;
     const room = this.#host.clientWidth - 36;
-    if (!state || room <= 0) return;
+    if (!this.state || room <= 0) return;
     const letter = 0.602; // of the font's size, in every common monospaced font
-    this.#term.options.convertEol = !state.terminal;
-    if (state.terminal) {
-      this.#term.options.fontSize = Math.max(10, Math.min(13, Math.floor(room / state.cols / letter)));
-      this.#term.resize(state.cols, state.rows);
+    if (this.state.terminal) {
+      this.#term.options.fontSize = Math.max(10, Math.min(13, Math.floor(room / this.#term.cols / letter)));
     } else {
       this.#term.resize(Math.max(20, Math.floor(room / (13 * letter))), pipeRows);
     }
+    this.#checkScrollback();
   }
 }

@@ -1,64 +1,67 @@
+// The list of jobs, and stopping one.
 import assert from "node:assert/strict";
-import { spawnSync } from "node:child_process";
-import { rig, shown } from "./rig.mjs";
+import { buttonOf, disconnected, doubleClick, jobsGoBy, openJob, rig, says, screenText, shown, slowClick } from "./rig.mjs";
 
-await rig([], async ({ url, open, call, exec }) => {
-  const sockets = [];
-  const page = await open(url, {}, (page) => page.routeWebSocket(/api/, (socket) => sockets.push([socket, socket.connectToServer()])));
+await rig({}, async ({ url, open, call, exec }) => {
+  const reader = await exec("while read line; do echo \"got $line\"; done", { stdin: "" });
+  const { job_id } = reader;
+  const page = await open(url);
+
+  // The pane stays on the job that it opened with.
+  await says(page, "#command", /./);
+  const first = await page.locator("#command").innerText();
+  await jobsGoBy(page);
+  assert.equal(await page.locator("#command").innerText(), first);
+
+  // A click that lasts while jobs come and go opens the job on which it began.
+  await slowClick(page, page.locator("#jobs a", { hasText: "while read" }), () => jobsGoBy(page));
+  await says(page, "#command", "while read");
+  await says(page, "#jobs-total", "more when the pointer leaves");
+  await page.locator("#command").hover();
+  await says(page, "#jobs-total", /^\d+ jobs/);
 
   // Output is live, and a lost connection neither drops nor repeats any.
-  const { job_id } = await exec("while read line; do echo \"got $line\"; done", { stdin: "" });
   await call("interact", { job_id, input: "one\n" });
   await shown(page, "got one");
-  await Promise.all(sockets.splice(0).flat().map((end) => end.close({ code: 1012 })));
-  await call("interact", { job_id, input: "two\n" });
+  await disconnected(page, () => call("interact", { job_id, input: "two\n" }));
   await shown(page, "got two");
-  assert.deepEqual((await page.locator("#terminal .xterm-rows").innerText()).match(/got.\w+/g).map((line) => line.slice(4)), ["one", "two"]);
-  await page.locator("#connection", { hasText: "Live" }).waitFor();
+  assert.deepEqual((await screenText(page)).match(/got \w+/g), ["got one", "got two"]);
 
-  await page.click("#stop");
-  assert.equal((await call("interact", { job_id, wait_ms: 50_000 })).reason, "killed");
+  // Stop ends the job that is shown, though a newer one starts during the click, and the agent learns who did it.
+  let newer;
+  await page.locator("#stop").click({ trial: true });
+  await slowClick(page, page.locator("#stop"), async () => {
+    newer = await exec("sleep 600", { wait_ms: 0 });
+    await says(page, "#jobs", "sleep 600");
+  });
+  const stopped = await call("interact", { job_id, wait_ms: 50_000 });
+  assert.equal(stopped.reason, "killed");
+  assert.match(JSON.stringify(stopped), /a person stopped/);
+  assert.equal((await call("interact", { job_id: newer.job_id, wait_ms: 0 })).status, "running");
 
-  // Markup stays text, in the command, the output and the receipt.
+  // What a command leaves behind is shown as running, and can be stopped.
+  const runaway = await exec("sleep 601 >/dev/null 2>&1 & echo $!");
+  await openJob(page, runaway);
+  await says(page, "#facts", "Still running in the background");
+  await doubleClick(page, page.locator("#stop"), () => says(page, "#facts .tag", "Exit 0"));
+  assert.notEqual((await exec("kill -0 " + runaway.stdout.trim())).exit_code, 0);
+  assert.equal((await call("interact", { job_id: newer.job_id, wait_ms: 0 })).status, "running");
+
+  // Markup stays text, in the command, the output, the log and the receipt.
   const markup = "<img src=x id=planted onerror=alert(1)>";
-  await exec(`echo '${markup}'; touch '/usr/${markup}'`);
+  await openJob(page, await exec(`echo '${markup}'; touch '/usr/${markup}'`));
   await shown(page, markup);
-  await page.locator("#receipt", { hasText: markup }).waitFor();
-  await page.locator("#jobs", { hasText: markup }).waitFor();
+  await says(page, "#receipt", markup);
+  await says(page, "#jobs", markup);
+  await buttonOf(page, "Log").click();
+  await says(page, ".log", markup);
   assert.equal(await page.locator("#planted").count(), 0);
 
   // History can be searched and walked with no mouse.
   await page.keyboard.press("/");
-  await page.keyboard.type("while read");
-  await page.locator("#jobs-total", { hasText: /^1 job/ }).waitFor();
-  await page.fill("#query", "");
-  await page.locator("#jobs-total", { hasText: "2 jobs" }).waitFor();
-  await page.locator("#jobs a[aria-current]").focus();
+  await page.keyboard.type("sleep 60");
+  await says(page, "#jobs-total", /^2 jobs/);
+  await page.locator("#jobs a").first().focus();
   await page.keyboard.press("ArrowDown");
-  await page.locator("#command", { hasText: "while read" }).waitFor();
-
-  // The model's link can only watch.
-  const prompt = await exec(`read -s -p 'Password: ' word; echo; echo "\${#word} letters"; read more`, { pty: true });
-  const watcher = await open(prompt.viewer_url);
-  await shown(watcher, "Password:");
-  assert.equal(await watcher.locator("#take").isVisible(), false);
-
-  // A person answers the prompt, and the answer is kept nowhere.
-  await page.locator("#jobs a", { hasText: "Password" }).click();
-  await shown(page, "Password:");
-  await page.click("#take");
-  await page.locator("#typing", { hasText: "You have the keyboard" }).waitFor();
-  assert.equal((await call("interact", { job_id: prompt.job_id, input: "guess\n" })).code, "taken_over");
-  await page.keyboard.type("dummyword\n");
-  await shown(watcher, "9 letters");
-  await page.keyboard.press("Control+]");
-  await page.locator("#take", { hasText: "Take over" }).waitFor();
-  const result = await call("interact", { job_id: prompt.job_id, input: "\n", wait_ms: 50_000 });
-  assert.equal(result.exit_code, 0);
-  assert.match(result.stdout, /9 letters/);
-  assert.doesNotMatch(JSON.stringify(result), /dummyword/);
-  const inputs = JSON.parse(spawnSync(process.env.BULKHEAD, ["audit", "export"]).stdout).filter((record) => record.kind === "input");
-  assert.ok(inputs.some((record) => record.hidden));
-  assert.doesNotMatch(inputs.map((record) => record.input).join(""), /dummy/); // keys are recorded one by one
-  assert.equal(spawnSync("grep", ["-r", "dummyword", process.env.HOME]).status, 1);
+  await says(page, "#command", "sleep 600");
 });

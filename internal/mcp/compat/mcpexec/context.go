@@ -101,7 +101,7 @@ func (s *server) recall(r store.Record) (mark, summary string) {
 	switch {
 	case r.Status == jobs.Running:
 		return "⏳", "It is still running."
-	case r.Reason == reasonTyped:
+	case r.Reason == store.ReasonTyped:
 		return "⌨️", "It was sent to a session."
 	case r.ExitCode == nil:
 		return "❌", r.Note
@@ -170,7 +170,7 @@ func (s *server) fileChanges(history []store.Record, since time.Time) []object {
 		if r.Status == jobs.Running {
 			at = time.Now()
 		}
-		if r.Started.Before(s.began) || at.Before(since) || r.Status == jobs.Refused || r.Reason == reasonTyped {
+		if r.Started.Before(s.began) || at.Before(since) || r.Status == jobs.Refused || r.Reason == store.ReasonTyped {
 			continue
 		}
 		observed, _ := s.changes.Observed(r.ID) // history has just listed it

@@ -23,7 +23,7 @@ import (
 type runner interface {
 	Start(context.Context, engine.Request) (*jobs.Job, error)
 	Send(context.Context, *jobs.Job, jobs.Input) error
-	Signal(*jobs.Job, syscall.Signal)
+	Signal(*jobs.Job, syscall.Signal) error
 	Info(context.Context) (engine.Info, error)
 	Survey(context.Context) ([]sandbox.Finding, error)
 	Reviewing() bool

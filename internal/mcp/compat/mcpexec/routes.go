@@ -87,8 +87,8 @@ func (s *server) stream(v *viewer.Viewer, w http.ResponseWriter, r *http.Request
 				Type string
 				Size struct{ Cols, Rows int }
 			}
-			if json.Unmarshal(data, &order) == nil && order.Type == "resize" && !one.job.State().TakenOver {
-				_ = one.job.Resize(jobs.Size{Cols: order.Size.Cols, Rows: order.Size.Rows}) // an impossible size is left out
+			if json.Unmarshal(data, &order) == nil && order.Type == "resize" {
+				_ = one.job.Resize(jobs.Size{Cols: order.Size.Cols, Rows: order.Size.Rows}) // an impossible size is left out, as is any during a takeover
 			}
 		}
 	}()
@@ -102,6 +102,9 @@ func (s *server) stream(v *viewer.Viewer, w http.ResponseWriter, r *http.Request
 	err = v.Follow(ctx, one.job.ID, [2]int64{offset}, func(u viewer.Update) error {
 		if u.State != nil {
 			return tell("status", one.status())
+		}
+		if len(u.Data) == 0 { // a new size, of which this protocol does not tell
+			return nil
 		}
 		data := append(split, u.Data...)
 		whole := jobs.WholeRunes(data)

@@ -243,7 +243,9 @@ func (s *server) end(one *interactiveJob, sig syscall.Signal) {
 	if !one.job.Terminal() && sig == syscall.SIGTERM {
 		one.job.SetGrace(5 * time.Second)
 	}
-	s.engine.Signal(one.job, sig)
+	if s.engine.Signal(one.job, sig) != nil { // a terminal that a person has can only be killed
+		_ = s.engine.Signal(one.job, syscall.SIGKILL)
+	}
 	<-one.job.Done()
 	s.forget(one)
 }

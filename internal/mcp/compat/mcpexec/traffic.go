@@ -11,6 +11,7 @@ import (
 	"bulkhead/backends"
 	"bulkhead/internal/engine"
 	"bulkhead/internal/jobs"
+	"bulkhead/internal/jobs/store"
 	"bulkhead/internal/jobs/text"
 	"bulkhead/internal/mcp"
 	"bulkhead/internal/mcp/compat"
@@ -41,8 +42,7 @@ func (s *server) send(ctx context.Context, call *mcp.Call, a struct {
 	input := jobs.Input{Data: []byte(a.Input)}
 	switch terminal := one.job.Terminal(); {
 	case !terminal && a.Input == interrupt:
-		s.engine.Signal(one.job, syscall.SIGINT)
-		return d.String(), nil
+		return failure(what, d.String(), s.engine.Signal(one.job, syscall.SIGINT))
 	case !terminal && a.Input == endOfInput:
 		input = jobs.Input{Close: true}
 	case a.Newline && terminal:
@@ -80,14 +80,11 @@ func (s *server) send(ctx context.Context, call *mcp.Call, a struct {
 	return failure(what, result, err)
 }
 
-// reasonTyped is the reason in history of a command that was typed into a running shell, whose outcome is not known.
-const reasonTyped = "typed"
-
 // rememberTyped puts a command that was permitted in history, once it has been sent.
 func (s *server) rememberTyped(request engine.Request, receipt backends.Receipt) {
 	receipt.Cwd = request.Cwd
 	receipt.Ended = time.Now()
-	receipt.Outcome = backends.Outcome{Status: jobs.Exited, Reason: reasonTyped}
+	receipt.Outcome = backends.Outcome{Status: jobs.Exited, Reason: store.ReasonTyped}
 	s.newEntry(record.Command{ID: receipt.ID, Purpose: request.Purpose, Labels: request.Labels}).Save(receipt, nil)
 }
 

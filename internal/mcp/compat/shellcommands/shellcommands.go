@@ -40,7 +40,7 @@ type Set struct {
 type runner interface {
 	Start(context.Context, engine.Request) (*jobs.Job, error)
 	Send(context.Context, *jobs.Job, jobs.Input) error
-	Signal(*jobs.Job, syscall.Signal)
+	Signal(*jobs.Job, syscall.Signal) error
 }
 
 // process is a command that a later call may come back to, by what the tools call a session id.
@@ -243,8 +243,10 @@ func (t *Set) act(ctx context.Context, s *process, a interactArguments) error {
 		}
 	}
 	if a.Signal != "" {
+		if err := t.engine.Signal(s.job, mcp.Signals[a.Signal]); err != nil {
+			return err
+		}
 		s.asked = a.Signal
-		t.engine.Signal(s.job, mcp.Signals[a.Signal])
 	} else if a.Input != "" || a.CloseStdin {
 		return t.engine.Send(ctx, s.job, jobs.Input{Data: []byte(a.Input), Close: a.CloseStdin})
 	}

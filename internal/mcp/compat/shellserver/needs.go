@@ -18,7 +18,7 @@ import (
 type runner interface {
 	Start(context.Context, engine.Request) (*jobs.Job, error)
 	Send(context.Context, *jobs.Job, jobs.Input) error
-	Signal(*jobs.Job, syscall.Signal)
+	Signal(*jobs.Job, syscall.Signal) error
 	Job(id string) *jobs.Job
 	Workspace() string
 	Config() engine.Config

@@ -316,7 +316,9 @@ func (t *Set) closeTerminal(ctx context.Context, _ *mcp.Call, a closeArguments) 
 	case !isTerminal && !isExecution:
 		return nil, notFound("terminal", a.ID)
 	case job != nil:
-		t.engine.Signal(job, mcp.Signals["terminate"])
+		if t.engine.Signal(job, mcp.Signals["terminate"]) != nil { // a terminal that a person has can only be killed
+			_ = t.engine.Signal(job, mcp.Signals["kill"])
+		}
 		<-job.Done()
 	}
 	if t.terminals.Delete(a.ID); err == nil && !a.Save {
