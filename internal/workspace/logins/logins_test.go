@@ -63,6 +63,10 @@ var samples = []struct {
 	{name: ".bundle/config", hosts: []string{"gem.mock.test"},
 		text: "---\nBUNDLE_GEM__MOCK__TEST: dummy\nBUNDLE_GEM__TEST: rspec\nBUNDLE_LOCAL__MY___GEM: /src\n",
 		kept: []string{"BUNDLE_GEM__TEST: rspec", "BUNDLE_LOCAL__MY___GEM: /src"}},
+	{name: ".bundle/config", hosts: []string{"mirror.mock.test"},
+		text: "---\nBUNDLE_MIRROR__MOCK__TEST: dummy\nBUNDLE_MIRROR__HTTPS://RUBYGEMS__ORG/: https://a.mock.test\n" +
+			"BUNDLE_MIRROR__RUBYGEMS__ORG: https://b.mock.test\nBUNDLE_MIRROR__ALL__FALLBACK_TIMEOUT: 3\n",
+		kept: []string{"ORG/: https://a.mock.test", "ORG: https://b.mock.test", "FALLBACK_TIMEOUT: 3"}},
 	{name: ".condarc", hosts: []string{"conda.mock.test"},
 		text: "channels:\n  - https://conda.mock.test/t/dummy/team\n  - conda-forge\n", kept: []string{"- conda-forge", "/team"}},
 	{name: "remotes.json", hosts: []string{"j.mock.test"},

@@ -115,18 +115,30 @@ func (s *stripper) yaml(text string) (string, error) { return s.yamlWith(text, p
 
 // bundlerConfig is YAML in which a login's key is the name of its host: BUNDLE_GEMS__EXAMPLE__COM.
 func (s *stripper) bundlerConfig(text string) (string, error) {
+	var values map[string]any
+	_ = yaml.Unmarshal([]byte(text), &values) // yamlWith reports a file that does not parse
 	return s.yamlWith(text, func(parent place, name string) place {
 		at := parent.child(name)
 		setting := strings.ToLower(strings.TrimPrefix(name, "BUNDLE_"))
 		group, rest, dotted := strings.Cut(strings.ReplaceAll(setting, "___", "-"), "__")
-		// gem.test is a setting, and gem.fury.io a host. Only a mirror's name has more dots.
-		isGroup := group == "mirror" || slices.Contains([]string{"build", "local", "gem", "path"}, group) && !strings.Contains(rest, "__")
+		// gem.test is a setting, and gem.fury.io a host.
+		isGroup := slices.Contains([]string{"build", "local", "gem", "path"}, group) && !strings.Contains(rest, "__")
+		if group == "mirror" {
+			isGroup = isMirrorSetting(rest, values[name])
+		}
 		if (dotted && !isGroup) || setting == "localhost" || (strings.Contains(setting, "://") && !isGroup) {
 			host := strings.NewReplacer("___", "-", "__", ".").Replace(setting)
 			at.isLogin, at.host = true, cmp.Or(hostOf(host), host)
 		}
 		return at
 	})
+}
+
+// isMirrorSetting tells Bundler's mirror.SOURCE, whose value is an address, from the login for a host such as
+// mirror.example.com. source is what follows "mirror" in the key.
+func isMirrorSetting(source string, value any) bool {
+	address, _ := value.(string)
+	return strings.Contains(address, "://") || strings.HasSuffix(strings.TrimSuffix(source, "/"), "fallback_timeout")
 }
 
 // yamlWith works on the parsed nodes, which keep the order and the spelling of keys: Ruby's :sources is no plain string.
