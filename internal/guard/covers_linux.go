@@ -22,6 +22,8 @@ type covers struct {
 	names   *watch.Names             // nil in the sandbox's first moments
 	files   map[string]*cover        // by the path that the rule names
 	pinned  map[string]mounts.FileID
+	// nestedLogins says that rules has paths which the sandbox opened without: see coverNestedLogins.
+	nestedLogins bool
 }
 
 // cover is a protected path that exists.

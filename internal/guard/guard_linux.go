@@ -91,6 +91,7 @@ func New(setup workspace.Setup) (*Guard, error) {
 		defer g.mu.Unlock()
 		if g.repairs {
 			g.takeStock()
+			g.coverNestedLogins()
 		}
 		g.preparePrivateCopies()
 		if g.repairs {
@@ -137,7 +138,7 @@ func (g *Guard) Watch(sandbox Sandbox) {
 		g.doWithoutMounts()
 	}
 	g.flush()
-	if g.coversMoved() {
+	if g.coversMoved() || g.covers.nestedLogins {
 		g.vet(beforeCommand)
 	}
 	time.AfterFunc(watchAfter, func() {

@@ -55,6 +55,18 @@ func (g *Guard) preparePrivateCopies() {
 	}
 }
 
+// coverNestedLogins protects each config with a login that the first walk has met, as in a clone inside the workspace. Watch
+// then finds it uncovered, and gives it a private copy. Other nested repositories get no
+// mount, which would keep commands from moving or removing them.
+func (g *Guard) coverNestedLogins() {
+	for path, e := range g.ledger {
+		if e.kind == judge.Config && g.covers.files[path] == nil && git.ReadConfig(path).HoldsLogin() {
+			g.covers.rules = append(g.covers.rules, mounts.Rule{Pattern: mounts.Quote(path)})
+			g.covers.nestedLogins = true
+		}
+	}
+}
+
 // privatePaths returns where the copy of a host's path goes, and where the notes on it do.
 func (g *Guard) privatePaths(host string) (private, notes string) {
 	name := filepath.Base(host) + "-" + workspace.Key(host)

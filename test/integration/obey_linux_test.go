@@ -115,6 +115,21 @@ func TestTheHostObeysEachPlantWhenNothingProtectsIt(t *testing.T) {
 	}
 }
 
+func TestANestedRepositorysLoginStaysOutside(t *testing.T) {
+	eachTarget(t, wholeSandboxes, func(t *testing.T, r *rig) {
+		if r.name != "landlock" && r.name != "landlock-no-userns" {
+			t.Skip("the copies of configs are the same for every backend that has them")
+		}
+		r.useGit("nested")
+		r.Shell(`git init -q libs/private; git -C libs/private remote add origin https://me:dummy-login@mock.test/a; git init -q libs/plain`)
+		shown := r.must(`cat libs/private/.git/config; git -C libs/private remote add second https://mock.test/b; mv libs/plain libs/moved`)
+		if strings.Contains(shown, "dummy-login") || !strings.Contains(shown, "https://mock.test/a") {
+			t.Errorf("commands see:\n%s", shown)
+		}
+		harness.Contains(t, r.Shell("cat libs/private/.git/config; ls libs"), "dummy-login", "https://mock.test/b", "moved")
+	})
+}
+
 func TestTheHostObeysNothingThatASandboxWrote(t *testing.T) {
 	eachTarget(t, sandboxes, func(t *testing.T, r *rig) {
 		thorough := strings.HasSuffix(t.Name(), "/unprivileged") && (r.name == "landlock" || r.name == "landlock-no-userns")
