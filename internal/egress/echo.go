@@ -46,7 +46,11 @@ func maskResponse(response *http.Response, store *credentials.Store) (*http.Resp
 	}
 	encoding := strings.ToLower(strings.Join(response.Header.Values("Content-Encoding"), ","))
 	hasBody := response.ContentLength != 0 && response.Request.Method != http.MethodHead && response.StatusCode != http.StatusNotModified
-	if hasBody && encoding != "" && encoding != "identity" {
+	// What is compressed unasked is a stored file, which the client will save or check as it is.
+	unasked := response.Request.Header.Get("Accept-Encoding") != "gzip"
+	if hasBody && unasked && (encoding == "gzip" || encoding == "x-gzip") {
+		masked.from = newCheckedGzip(body, store)
+	} else if hasBody && encoding != "" && encoding != "identity" {
 		var err error
 		if masked.from, err = decoder(encoding, body); err != nil {
 			body.Close()

@@ -2,6 +2,7 @@ package egress
 
 import (
 	"bufio"
+	"bytes"
 	"compress/gzip"
 	"context"
 	"crypto/tls"
@@ -227,6 +228,43 @@ func TestAnEchoIsMasked(t *testing.T) {
 				t.Errorf("%s: %+v", path, got)
 			}
 		}
+	}
+}
+
+func TestAStoredGzipFileKeepsItsBytesAndHoldsNoEcho(t *testing.T) {
+	pack := func(middle string) []byte {
+		var packed bytes.Buffer
+		w := gzip.NewWriter(&packed)
+		for i := range 40_000 {
+			if fmt.Fprintln(w, i*i); i == 20_000 {
+				fmt.Fprint(w, middle)
+			}
+		}
+		must(t, w.Close())
+		return packed.Bytes()
+	}
+	files := map[string][]byte{"/clean": pack(dummy[:8]), "/echo": pack(dummy)}
+	r := newLoginRig(t, policy.Credential{Host: "example.com"}, func(w http.ResponseWriter, req *http.Request) {
+		w.Header().Set("Content-Encoding", "gzip")
+		_, _ = w.Write(files[req.URL.Path])
+	})
+	fetch := func(path string) ([]byte, error) {
+		req := r.request("GET", "https://example.com"+path)
+		req.Header.Set("Accept-Encoding", "identity")
+		response, err := r.client.Do(req)
+		must(t, err)
+		defer response.Body.Close()
+		return io.ReadAll(response.Body)
+	}
+	if got, err := fetch("/clean"); err != nil || !bytes.Equal(got, files["/clean"]) {
+		t.Errorf("%d bytes arrived for %d, with the error %v", len(got), len(files["/clean"]), err)
+	}
+	got, broken := fetch("/echo")
+	unpack, err := gzip.NewReader(bytes.NewReader(got))
+	must(t, err)
+	text, _ := io.ReadAll(unpack) // it is cut short
+	if broken == nil || bytes.Contains(text, []byte(dummy[:4])) {
+		t.Errorf("the echo arrived, or the reply seemed whole: %v", broken)
 	}
 }
 
