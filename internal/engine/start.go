@@ -70,9 +70,14 @@ func (e *Engine) newCommand(request Request) *command {
 		Version: backends.ReceiptVersion, ID: id, Profile: e.config.Policy.Profile, Command: request.Text(),
 		Workspace: e.Workspace(), Started: time.Now(), Outcome: backends.Outcome{Status: jobs.Running}, AttestedBy: e.config.Attester,
 	}
-	c.entry = record.NewEntry(e.Log, e.History, record.Command{ID: id, Purpose: request.Purpose, Labels: request.Labels, Stdin: request.stdinText()})
+	dotenv, purpose := e.Changes.Secrets(), request.Purpose
+	if dotenv != nil { // history and the viewer show both
+		c.receipt.Command, _ = dotenv.Text(c.receipt.Command)
+		purpose, _ = dotenv.Text(purpose)
+	}
+	c.entry = record.NewEntry(e.Log, e.History, record.Command{ID: id, Purpose: purpose, Labels: request.Labels, Stdin: request.stdinText()})
 	c.entry.AddSecretsOf(request.Env)
-	c.entry.AddSecrets(e.Changes.Secrets().Values())
+	c.entry.AddSecrets(dotenv.Values())
 	return c
 }
 

@@ -3,8 +3,10 @@ package mask
 import (
 	"math"
 	"net/url"
+	"regexp"
 	"slices"
 	"strings"
+	"sync"
 )
 
 // variable is one assignment in a .env file.
@@ -75,11 +77,14 @@ func secretsIn(text string) (secrets []Secret) {
 
 // secretParts returns what to mask of a value.
 func secretParts(name, value string) (parts []string) {
-	if _, afterScheme, isURL := strings.Cut(value, "://"); isURL && !strings.Contains(value, "\n") {
-		return secretsOfURL(afterScheme)
+	if inFields := secretsOfJSON(value); len(inFields) > 0 {
+		return inFields
+	}
+	if before, afterScheme, isURL := strings.Cut(value, "://"); isURL && !strings.Contains(value, "\n") {
+		return append(secretsOfSettings(before), secretsOfURL(afterScheme)...)
 	}
 	if named := hasSecretName(name) && couldBeSecret(value); !named && !looksRandom(name, value) {
-		return nil
+		return secretsOfSettings(value)
 	}
 	if !strings.Contains(value, "\n") {
 		return []string{value}
@@ -89,6 +94,32 @@ func secretParts(name, value string) (parts []string) {
 	for line := range strings.Lines(value) {
 		if line = strings.TrimSpace(line); len(line) >= shortestLine && !strings.HasPrefix(line, "-----") {
 			parts = append(parts, line)
+		}
+	}
+	return parts
+}
+
+// secretsOfJSON returns the secrets in the fields of a JSON object, such as a cloud service account's private key.
+func secretsOfJSON(value string) (parts []string) {
+	if !strings.HasPrefix(value, "{") {
+		return nil
+	}
+	// The fields are not decoded as a whole, since a loader may have turned each \n in them into a line break.
+	for _, field := range jsonField().FindAllStringSubmatch(value, -1) {
+		key, text := field[1], strings.ReplaceAll(field[2], `\n`, "\n")
+		parts = append(parts, secretParts(key, text)...)
+	}
+	return parts
+}
+
+var jsonField = sync.OnceValue(func() *regexp.Regexp { return regexp.MustCompile(`"([\w.-]+)"\s*:\s*"((?:[^"\\]|\\.)*)"`) })
+
+// secretsOfSettings returns the secrets in a connection string, such as "Server=db;Password=x" or "host=db password=x".
+func secretsOfSettings(value string) (parts []string) {
+	for setting := range strings.FieldsFuncSeq(value, func(r rune) bool { return strings.ContainsRune(";, \n", r) }) {
+		key, text, _ := strings.Cut(setting, "=")
+		if text = strings.Trim(text, `"'`); hasSecretName(key) && couldBeSecret(text) || looksRandom(key, text) {
+			parts = append(parts, text)
 		}
 	}
 	return parts

@@ -22,7 +22,13 @@ func TestWhichValuesLookSecret(t *testing.T) {
 		"FEED=https://example.com/feed?page=1&token=dummy-value":              "dummy-value",
 		"STRIPE=sk_test_dummydummydummy":                                      "sk_test_dummydummydummy",
 		"SIGNING=" + random:                                                   random,
+		`ACCOUNT='{"project_id": "my-project", "private_key": "-----BEGIN-----\ndummy-first-line\n", "token_uri": "https://example.com/t"}'`: "dummy-first-line",
+		"DB=Server=db;User Id=app;Password=dummy-value;":               "dummy-value",
+		"DB='host=db password=dummy-value'":                            "dummy-value",
+		"STORE=AccountKey=" + random + ";Endpoint=https://example.com": random,
 
+		`FLAGS={"theme": "midnight", "home": "https://example.com"}`: "",
+		"JAVA_OPTS=-Xmx1g -Dfile.encoding=ISO-8859-1":                "",
 		"PORT=3000":                                    "",
 		"NODE_ENV=development":                         "",
 		"AUTH_ENABLED=true":                            "",

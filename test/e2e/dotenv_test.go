@@ -32,6 +32,7 @@ func TestDotenvValuesAreMaskedAndStayReadable(t *testing.T) {
 			lacks(t, r.Text, dummyKey[4:])
 		}
 	}
+	expect(t, c.Exec("printf "+dummyKey+" | wc -c"), args{"stdout": "20\n"}) // history must not keep it as the command's text
 	harness.Contains(t, c.Exec(`echo "NEW_TOKEN=dummy-$RANDOM-new" >.env.test; cat .env.test`).Text, "[masked:NEW_TOKEN]")
 	c.Close()
 
