@@ -143,7 +143,11 @@ func (g gate) checkWrite(path string) error {
 func (g gate) checkSecrets(path, pattern string) error {
 	p := g.setup.Policy
 	info, err := os.Stat(path)
-	if p.ShowDotenv || err != nil || !(policy.Beneath(path, p.Workspace) || policy.Beneath(p.Workspace, path)) {
+	project := p.Workspace
+	if tree := g.setup.Protection.Repository.Tree; policy.Beneath(project, tree) && slices.Contains(p.Read, tree) {
+		project = tree // the workspace is a subdirectory of it
+	}
+	if p.ShowDotenv || err != nil || !(policy.Beneath(path, project) || policy.Beneath(project, path)) {
 		return nil
 	}
 	files := mask.Dotenv{Skip: func(file string) bool { return !policy.Beneath(file, path) || !mayMatch(pattern, file) }}

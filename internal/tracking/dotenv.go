@@ -8,6 +8,7 @@ import (
 	"slices"
 	"sync"
 
+	"bulkhead/internal/git"
 	"bulkhead/internal/mask"
 	"bulkhead/internal/mounts"
 	"bulkhead/internal/watch"
@@ -60,6 +61,9 @@ func (t *Tracker) secrets(thorough bool) *mask.Set {
 	}
 	if thorough && !d.searched {
 		d.files.Search(p.Workspace, searchLevels)
+		if tree := t.readableTreeAbove(); tree != "" {
+			d.files.Search(tree, searchLevels)
+		}
 		d.searched = true
 	}
 	if watcher := t.Watcher(); watcher != nil {
@@ -73,6 +77,16 @@ func (t *Tracker) secrets(thorough bool) *mask.Set {
 	}
 	d.latest = d.files.Set()
 	return d.latest
+}
+
+// readableTreeAbove returns the work tree of which the workspace is a subdirectory, if commands can read it, or else "".
+func (t *Tracker) readableTreeAbove() string {
+	p := t.config.Starting
+	r, found := git.Discover(p.Workspace, nil)
+	if !found || r.Tree == p.Workspace || !slices.Contains(workspace.Resolve(p, t.config.Dirs).Policy.Read, r.Tree) {
+		return ""
+	}
+	return r.Tree
 }
 
 // SecretsMeanwhile is Secrets for while a command runs. It reads no file unless the watcher has seen one change.

@@ -48,6 +48,15 @@ func TestDotenvValuesAreMaskedAndStayReadable(t *testing.T) {
 	expect(t, guess, args{"stdout": dummyKey + "\n"})
 }
 
+func TestTheDotenvOfTheRepositoryAboveIsMasked(t *testing.T) {
+	f := fixture(t)
+	f.Write(".env", "API_KEY="+dummyKey+"\n")
+	f.Shell("git init -q; mkdir web")
+	f.Workspace += "/web"
+	shown := f.Serve().Exec(". ../.env; echo $API_KEY ${#API_KEY}")
+	expect(t, shown, args{"stdout": "[masked:API_KEY] 20\n"})
+}
+
 func TestTheDiffOfADeletedDotenvIsMasked(t *testing.T) {
 	f := fixture(t)
 	f.Write(".env", "API_KEY="+dummyKey+"\n")

@@ -194,3 +194,15 @@ func TestASearchMeetsTheDotenvFilesThatTheServerKnows(t *testing.T) {
 	expect(t, "another pattern", ask("Grep", args{"pattern": "main"}), "")
 	expect(t, "another directory", ask("Grep", args{"pattern": "TOKEN", "path": "other"}), "")
 }
+
+func TestFileToolsKeepOffTheSecretsAroundAndWithinTheWorkspace(t *testing.T) {
+	f := harness.New(t)
+	above := f.Write(".env", "API_TOKEN=dummy-token-0123456789abcdef\n")
+	plain := f.Write("README", "")
+	f.Shell("git init -q; git init -q web/nested; git -C web/nested remote add origin https://me:dummy-login@mock.test/a")
+	f.Workspace += "/web"
+	ask := hookOf(f, "claude-code")
+	expect(t, "the repository's .env", ask("Read", args{"file_path": above}), "masks")
+	expect(t, "another of its files", ask("Read", args{"file_path": plain}), "")
+	expect(t, "a nested repository's config", ask("Read", args{"file_path": "nested/.git/config"}), "exec tool")
+}
