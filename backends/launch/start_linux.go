@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"net"
 	"os"
 	"os/exec"
 	"slices"
@@ -143,6 +144,12 @@ func (s *Sandbox) Report() backends.Report {
 	}
 	return report
 }
+
+// TakesSockets reports whether the init's sockets are this kernel's, so that it may hand them over.
+func (s *Sandbox) TakesSockets() bool { return !s.Foreign }
+
+// TakeSocket returns the connection that the init has just handed over, and the port on which it accepted that.
+func (s *Sandbox) TakeSocket() (*net.TCPConn, int, error) { return wire.TakeOver(s.pipes[0]) }
 
 // Emptied notes that the init has said that no command is left.
 func (s *Sandbox) Emptied() { s.emptied.Store(true) }

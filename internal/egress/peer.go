@@ -3,6 +3,7 @@ package egress
 import (
 	"bufio"
 	"context"
+	"errors"
 	"io"
 	"math"
 	"sync"
@@ -97,10 +98,37 @@ func join(a, b *peer) {
 
 // pump copies one way. The end of the input is passed on as a half-close; an error ends both directions.
 func pump(to, from *peer) {
-	if copyAll(to, from.in) != nil || to.CloseWrite() != nil {
+	if err := carry(to, from, unbounded); !errors.Is(err, io.EOF) || to.CloseWrite() != nil {
 		to.Close()
 		from.Close()
 	}
+}
+
+// bulk is the size of a read which shows that much more is likely to follow.
+const bulk = 32 << 10
+
+// carry passes on so many bytes, and returns io.EOF if the input ends first.
+func carry(to, from *peer, left int64) error {
+	buf := buffers.Get().(*buffer)
+	defer buffers.Put(buf)
+	for left > 0 {
+		n, err := from.in.Read(buf[:min(left, int64(len(buf)))])
+		if n > 0 {
+			if _, err := to.Write(buf[:n]); err != nil {
+				return err
+			}
+		}
+		left -= int64(n)
+		if err == nil && n >= bulk && from.in.Buffered() == 0 {
+			var spliced int64
+			spliced, err = spliceBurst(to, from, left)
+			left -= spliced
+		}
+		if err != nil && left > 0 {
+			return err
+		}
+	}
+	return nil
 }
 
 type buffer [128 << 10]byte

@@ -121,10 +121,21 @@ func (x *exchange) receive() {
 	if !x.again {
 		resp.Header.Set("Connection", "close")
 	}
-	chunked := resp.ContentLength < 0 && resp.Body != http.NoBody && x.req.ProtoAtLeast(1, 1)
-	if writeMessage(x.client, statusLine(resp), resp.Header, resp.Body, chunked, &resp.Trailer) != nil {
+	if x.passOn(resp) != nil {
 		x.again = false
 	}
+}
+
+func (x *exchange) passOn(resp *http.Response) error {
+	hasBody := resp.Body != http.NoBody
+	if hasBody && resp.ContentLength > 0 { // such a body has no framing, so it can go from socket to socket
+		if err := writeHead(x.client, statusLine(resp), resp.Header); err != nil {
+			return err
+		}
+		return carry(x.client, x.far, resp.ContentLength)
+	}
+	chunked := hasBody && resp.ContentLength < 0 && x.req.ProtoAtLeast(1, 1)
+	return writeMessage(x.client, statusLine(resp), resp.Header, resp.Body, chunked, &resp.Trailer)
 }
 
 // finalResponse passes interim responses on and returns the one after them.

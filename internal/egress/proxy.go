@@ -1,6 +1,6 @@
 // Package egress carries a sandbox's traffic to the hosts that it is allowed, and to no others.
 //
-// A sandbox has no route out. Its init accepts connections on the sandbox's loopback and tunnels each to the server,
+// A sandbox has no route out. Its init accepts connections on the sandbox's loopback and passes each to the server,
 // which hands it to a Proxy. Everything read from such a connection is untrusted.
 package egress
 

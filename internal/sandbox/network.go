@@ -16,7 +16,7 @@ import (
 	"bulkhead/internal/egress"
 	"bulkhead/internal/egress/hosts"
 	"bulkhead/internal/notice"
-	"bulkhead/internal/sandboxinit/wire"
+	"bulkhead/internal/sandboxinit"
 	"bulkhead/internal/workspace"
 	"bulkhead/policy"
 )
@@ -83,7 +83,7 @@ func (s *Sandbox) serveProxy(network policy.Net, allowed hosts.List) error {
 		ports = append(ports, workspace.ProxyPort)
 	}
 	proxy, ctx := s.proxy, s.untilLost()
-	serve := func(port int, conn *wire.Stream) {
+	serve := func(port int, conn sandboxinit.Conn) {
 		if port == workspace.ProxyPort {
 			proxy.Serve(ctx, conn)
 		} else {

@@ -34,14 +34,14 @@ type Client struct {
 	lastID    uint32
 	calls     map[uint32]chan wire.Frame
 	processes map[uint32]*Process
-	accept    map[int]func(*wire.Stream) // by port, or by the tag of a Unix socket
-	names     []namedProcess             // oldest first
+	names     []namedProcess     // oldest first
+	accept    map[int]func(Conn) // by port, or by the tag of a Unix socket
 }
 
 // NewClient takes over a sandbox's stream.
 func NewClient(sandbox io.ReadWriteCloser) *Client {
 	c := &Client{sandbox: sandbox, conn: wire.NewConn(sandbox, sandbox), lost: make(chan struct{}),
-		calls: map[uint32]chan wire.Frame{}, processes: map[uint32]*Process{}, accept: map[int]func(*wire.Stream){}}
+		calls: map[uint32]chan wire.Frame{}, processes: map[uint32]*Process{}, accept: map[int]func(Conn){}}
 	go c.receive()
 	return c
 }
@@ -165,6 +165,8 @@ func (c *Client) handle(f wire.Frame) error {
 		return nil
 	case wire.Accepted:
 		return c.accepted(f)
+	case wire.HandedOver:
+		return c.handedOver()
 	case wire.Stdout, wire.Stderr, wire.Exited, wire.Drained:
 		if p == nil {
 			return nil

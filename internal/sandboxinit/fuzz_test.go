@@ -33,7 +33,7 @@ func converse(t *testing.T, said []byte) (wire.Exit, error) {
 		_, _ = theirs.Write(said)
 	}()
 	p, err := client.Start(wire.Start{Stdin: wire.Pipe}, sink)
-	if err := errors.Join(err, client.Listen([]int{80}, func(_ int, s *wire.Stream) { _, _ = io.Copy(s, s) })); err != nil {
+	if err := errors.Join(err, client.Listen([]int{80}, func(_ int, s Conn) { _, _ = io.Copy(s, s) })); err != nil {
 		t.Fatal(err)
 	}
 	close(started)
@@ -71,6 +71,7 @@ func TestADishonestInitLosesItsSandbox(t *testing.T) {
 		"a success by signal":   frames(exited(`{"Code":0,"Signal":9}`)),
 		"no status":             frames(wire.Frame{Kind: wire.Drained, ID: 2}),
 		"a call of its own":     frames(wire.Frame{Kind: wire.Launch, ID: 9}),
+		"a socket from afar":    frames(wire.Frame{Kind: wire.HandedOver}),
 		"one of our stream ids": frames(wire.Frame{Kind: wire.Accepted, ID: 2, Body: []byte("80")}),
 		"data past the window":  frames(wire.Frame{Kind: wire.Data, ID: 2, Body: make([]byte, 1<<20)}),
 		"a frame of 4 GiB":      {byte(wire.Stdout), 0, 0, 0, 2, 255, 255, 255, 255},

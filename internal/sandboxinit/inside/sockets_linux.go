@@ -21,6 +21,6 @@ func (s *standalone) listenUnix(request wire.UnixSocket) (path string, err error
 	if err != nil {
 		return "", err
 	}
-	go s.accept(listener, request.Tag)
+	go s.accept(listener, request.Tag, false)
 	return path, nil
 }

@@ -107,7 +107,7 @@ func (s *standalone) call(ctx context.Context, frame wire.Frame) {
 	case wire.AwaitInput:
 		handle(s.server, frame, func(target wire.Target) (any, error) { return nil, s.awaitInput(ctx, target) })
 	case wire.Listen:
-		handle(s.server, frame, func(ports []int) (any, error) { return nil, s.listen(ports) })
+		handle(s.server, frame, func(ports wire.Ports) (any, error) { return nil, s.listen(ports) })
 	case wire.ListenUnix:
 		handle(s.server, frame, func(socket wire.UnixSocket) (any, error) { return s.listenUnix(socket) })
 	case wire.Dial:

@@ -6,8 +6,10 @@ import (
 	"io"
 	"net"
 	"net/netip"
+	"os"
 	"strconv"
 	"sync"
+	"syscall"
 	"time"
 
 	"bulkhead/internal/sandboxinit/wire"
@@ -15,13 +17,13 @@ import (
 
 var loopbacks = []netip.Addr{netip.AddrFrom4([4]byte{127, 0, 0, 1}), netip.IPv6Loopback()}
 
-// listen tunnels every connection to these ports on the sandbox's loopback to the server.
-func (s *standalone) listen(ports []int) error {
-	for _, port := range ports {
+// listen passes every connection to these ports on the sandbox's loopback to the server.
+func (s *standalone) listen(ports wire.Ports) error {
+	for _, port := range ports.Numbers {
 		for _, address := range loopbacks {
 			listener, err := s.listenOnLoopback(netip.AddrPortFrom(address, uint16(port)))
 			if err == nil {
-				go s.accept(listener, port)
+				go s.accept(listener, port, ports.HandOver)
 			} else if address.Is4() { // IPv6 may be switched off
 				return err
 			}
@@ -36,11 +38,16 @@ type halfCloser interface {
 	CloseWrite() error
 }
 
-func (s *standalone) accept(listener net.Listener, port int) {
+func (s *standalone) accept(listener net.Listener, port int, handOver bool) {
 	for {
 		conn, err := listener.Accept()
 		if err != nil {
 			time.Sleep(10 * time.Millisecond) // out of descriptors, until a connection ends
+			continue
+		}
+		if handOver && wire.HandOver(os.Stdin, conn.(syscall.Conn), port) == nil {
+			_ = conn.Close() // the server's copy keeps it open
+			_ = s.server.conn.Send(wire.HandedOver, 0, nil)
 			continue
 		}
 		id := s.accepted.Add(1) | wire.InitIDs

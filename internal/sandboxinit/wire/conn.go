@@ -37,7 +37,7 @@ const (
 	Foreground                 // Target -> Program
 	AwaitInput                 // Target -> nothing, once the process blocks on its input; Cancel ends it early
 	Cover                      // mounts.Plan -> nothing
-	Listen                     // ports -> nothing; each connection to one of them on the sandbox's loopback brings an Accepted
+	Listen                     // Ports -> nothing; each connection to one of them brings an Accepted or a HandedOver
 	ListenUnix                 // UnixSocket -> its path; each connection brings an Accepted with its tag
 	Dial                       // a port on the sandbox's loopback -> nothing; the call's id names the stream
 	Observe                    // nothing -> Activity
@@ -65,8 +65,9 @@ const (
 	Ack
 	EOF
 	Reset
-	Hold // the kind of output that the server can take no more of for now
-	Flow // the kind of output that it can take again
+	Hold       // the kind of output that the server can take no more of for now
+	Flow       // the kind of output that it can take again
+	HandedOver // nothing; a connection waits to be taken, as handover_linux.go describes
 )
 
 const (
