@@ -20,6 +20,7 @@ import (
 	"bulkhead/internal/mcp"
 	"bulkhead/internal/mounts"
 	"bulkhead/internal/operator"
+	"bulkhead/internal/platform"
 	"bulkhead/policy"
 )
 
@@ -98,7 +99,7 @@ func (s *serving) stdio(ctx context.Context, stop func()) error {
 	if err != nil {
 		return err
 	}
-	var in io.Reader = os.Stdin
+	in := platform.Polled(os.Stdin)
 	if server.Engine.Err() != nil && c.Policy.Workspace == "" && s.startDir == "" && server.Stdio == nil {
 		if server, in, err = s.moveToRoot(ctx, server, c); err != nil {
 			return err
@@ -117,7 +118,7 @@ func (s *serving) stdio(ctx context.Context, stop func()) error {
 // moveToRoot replaces a server that was started outside any project by one for the first folder that its client has
 // open. It returns the input that is left.
 func (s *serving) moveToRoot(ctx context.Context, server *mcp.Server, c engine.Config) (*mcp.Server, io.Reader, error) {
-	greeting := server.Greet(ctx, os.Stdin, os.Stdout)
+	greeting := server.Greet(ctx, platform.Polled(os.Stdin), os.Stdout)
 	home := mounts.RealPath(c.Dirs.Home)
 	if i := slices.IndexFunc(greeting.Roots, func(root string) bool { return !policy.Beneath(home, mounts.RealPath(root)) }); i >= 0 {
 		server.Engine.Close()

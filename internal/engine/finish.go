@@ -20,6 +20,7 @@ import (
 // supervise owns a job from its start until its end is recorded.
 func (e *Engine) supervise(c *command) {
 	defer e.table.done()
+	platform.GrowStack()
 	e.enforceDeadlines(c)
 	if c.sandbox.Detached() && e.outlivesEngine(c) {
 		return

@@ -10,6 +10,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"sync"
 	"unicode/utf8"
 )
 
@@ -73,7 +74,12 @@ func schemaOf(t reflect.Type, tag reflect.StructTag) map[string]any {
 }
 
 func fields(t reflect.Type) []reflect.StructField {
-	return slices.DeleteFunc(reflect.VisibleFields(t), func(f reflect.StructField) bool { return f.Tag.Get("json") == "" })
+	if known, ok := fieldsOfType.Load(t); ok {
+		return known.([]reflect.StructField)
+	}
+	found := slices.DeleteFunc(reflect.VisibleFields(t), func(f reflect.StructField) bool { return f.Tag.Get("json") == "" })
+	fieldsOfType.Store(t, found)
+	return found
 }
 
 func itemTag(tag reflect.StructTag) reflect.StructTag {
@@ -190,3 +196,6 @@ func fillStruct(v reflect.Value, object map[string]any, path string, lenient boo
 	}
 	return nil
 }
+
+// fieldsOfType keeps the results of fields, which every call needs.
+var fieldsOfType sync.Map

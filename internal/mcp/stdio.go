@@ -14,6 +14,8 @@ import (
 	"syscall"
 	"time"
 
+	"bulkhead/internal/platform"
+
 	protocol "github.com/mark3labs/mcp-go/mcp"
 )
 
@@ -153,6 +155,7 @@ func (c *client) readLines(ctx context.Context, in io.Reader, replying *sync.Wai
 		}
 		replying.Go(func() {
 			defer unanswered.release()
+			platform.GrowStack()
 			if message := w.run(); message != nil {
 				c.standing.send(context.WithoutCancel(ctx), message)
 			}

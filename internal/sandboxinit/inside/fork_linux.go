@@ -20,10 +20,6 @@ func (s *standalone) start(p *process, request wire.Start, files []*os.File) (er
 	}
 	p.tree = markedTree{id: p.id, session: p.pid, onTerminal: p.terminal.master != nil}
 	p.detached = request.Detach && !s.config.Confine
-	select {
-	case s.forked <- struct{}{}:
-	default: // the reaper has a wake-up waiting already
-	}
 	return nil
 }
 
@@ -88,34 +84,30 @@ func (s *standalone) lookPath(name, dir string, env []string) (found string) {
 	return found
 }
 
-// reap collects every child, the orphans that come to us included.
-func (s *standalone) reap() {
-	for {
-		// This only waits. A child is collected under the activity's lock, so that none vanishes unnoticed.
-		err := unix.Waitid(unix.P_ALL, 0, nil, unix.WEXITED|unix.WNOWAIT, nil)
-		if errors.Is(err, unix.ECHILD) {
-			<-s.forked
-		}
-		if err == nil {
-			s.reapOne()
+// reap collects every child, the orphans that come to us included. ended brings SIGCHLD.
+func (s *standalone) reap(ended <-chan os.Signal) {
+	for range ended {
+		for s.reapOne() { // signals merge
 		}
 	}
 }
 
-func (s *standalone) reapOne() {
+// reapOne collects a child under the activity's lock, so that none vanishes unnoticed.
+func (s *standalone) reapOne() (found bool) {
 	s.activity.mu.Lock()
 	defer s.activity.mu.Unlock()
 	var status syscall.WaitStatus
 	var usage syscall.Rusage
 	pid, _ := syscall.Wait4(-1, &status, syscall.WNOHANG, &usage)
-	if pid <= 0 { // a fork that failed has collected its own child
-		return
+	if pid <= 0 {
+		return false
 	}
 	p := s.markReaped(pid)
 	s.activity.noteEnd(pid, p)
 	if p != nil {
 		p.exited <- exitOf(status, &usage)
 	}
+	return true
 }
 
 // markReaped returns the process that had this number, or nil for an orphan. The number is free from now on, so the

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"os"
 	"os/signal"
+	"runtime"
 	"strconv"
 	"sync"
 	"sync/atomic"
@@ -16,6 +17,7 @@ import (
 
 	"bulkhead/internal/broker"
 	"bulkhead/internal/mounts"
+	"bulkhead/internal/platform"
 	"bulkhead/internal/sandboxinit/wire"
 )
 
@@ -24,7 +26,7 @@ func init() {
 	if len(os.Args) != 2 || os.Args[1] != wire.InitArg {
 		return
 	}
-	if err := runStandalone(wire.NewConn(os.Stdin, os.Stdout)); err != nil {
+	if err := runStandalone(wire.NewConn(platform.Polled(os.Stdin), os.Stdout)); err != nil {
 		fmt.Fprintln(os.Stderr, "bulkhead init:", err)
 		os.Exit(1)
 	}
@@ -46,21 +48,24 @@ type standalone struct {
 
 	activity  activity
 	terminals []terminal    // opened before Landlock was applied; guarded by the server's lock
-	forked    chan struct{} // wakes the reaper when it has run out of children
 	accepted  atomic.Uint32 // counts connections, to name their streams
 }
 
 // runStandalone waits for Configure, closes the sandbox off, and serves.
 func runStandalone(conn *wire.Conn) error {
-	s := &standalone{forked: make(chan struct{}, 1)}
+	platform.GrowStack()
+	runtime.GOMAXPROCS(1) // it only passes messages on, and a second thread woken for each would be in the command's way
+	s := &standalone{}
 	s.activity.shells = map[int]thread{}
 	s.server = newServer(conn, s)
 
+	childEnded := make(chan os.Signal, 1)
 	var preparing sync.WaitGroup
 	preparing.Go(func() {
 		// Handled rather than ignored, since commands would inherit an ignored signal. SIGPIPE is here because a dead
 		// server must lead to the clean-up.
 		signal.Notify(make(chan os.Signal, 1), unix.SIGHUP, unix.SIGINT, unix.SIGQUIT, unix.SIGTERM, unix.SIGPIPE)
+		signal.Notify(childEnded, unix.SIGCHLD)
 		wire.Prime(&wire.Evidence{}, &wire.Start{}, &wire.Started{}, &wire.Exit{})
 	})
 	err := errors.Join(
@@ -85,9 +90,12 @@ func runStandalone(conn *wire.Conn) error {
 		s.server.shutDown()
 		return nil //nolint:nilerr // the server has been told
 	}
-	go s.reap()
+	go s.reap(childEnded)
 	time.AfterFunc(shedAfter, shed)
-	s.server.serve()
+	// A package's initialiser is tied to the main thread, to which every frame would have to be handed.
+	var serving sync.WaitGroup
+	serving.Go(s.server.serve)
+	serving.Wait()
 	return nil
 }
 
