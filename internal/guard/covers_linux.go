@@ -21,6 +21,7 @@ type covers struct {
 	matches map[mounts.Rule][]string // what each rule may match; nil when that must be listed again
 	names   *watch.Names             // nil in the sandbox's first moments
 	files   map[string]*cover        // by the path that the rule names
+	sighted sightings                // what was at those paths; nil without a watch
 	pinned  map[string]mounts.FileID
 	// nestedLogins says that rules has paths which the sandbox opened without: see coverNestedLogins.
 	nestedLogins bool
@@ -120,6 +121,7 @@ func (g *Guard) listMatches() bool {
 	var finder mounts.Finder
 	if c.names != nil { // first, so that nothing falls between look and watch
 		c.names.Reset()
+		c.sighted = sightings{}
 		redirect := mounts.Rule{Pattern: mounts.Quote(filepath.Join(g.scope.Repository.Common, "commondir"))}
 		for _, rule := range append(slices.Clone(c.rules), redirect) {
 			c.watch(rule, &finder)
@@ -156,9 +158,10 @@ func (g *Guard) gaps(when moment) (gaps []gap) {
 		return nil
 	}
 	present := map[string]bool{}
+	now := identities{}
 	for _, rule := range slices.Backward(c.rules) { // hiding, the stronger protection, first
 		for _, path := range c.matches[rule] {
-			match, ok := rule.At(path)
+			match, ok := c.sighted.at(rule, path, now)
 			if !ok || present[path] {
 				continue
 			}

@@ -18,6 +18,9 @@ const (
 	// While commands may be running, the guard looks at intervals that grow from firstTick to longestTick.
 	firstTick   = 10 * time.Millisecond
 	longestTick = 250 * time.Millisecond
+	// afterReply is when the first of them follows a reply. It should be over before the caller's next command, which
+	// would have to wait for it.
+	afterReply = 3 * time.Millisecond
 	// tickShare bounds the share of a processor that those looks take to one part in so many.
 	tickShare = 20
 )
@@ -152,7 +155,7 @@ func (g *Guard) Watch(sandbox Sandbox) {
 	})
 }
 
-// Check restores every protection before a command starts. It trusts no watch for a path with no wildcard.
+// Check restores every protection before a command starts. It trusts no watch alone for a path with no wildcard.
 func (g *Guard) Check() {
 	g.mu.Lock()
 	defer g.mu.Unlock()
@@ -184,7 +187,7 @@ func (g *Guard) Settle() {
 	}
 	g.vet(replying)
 	if !g.idle {
-		g.tickAfter(firstTick)
+		g.tickAfter(afterReply)
 	}
 }
 
