@@ -20,11 +20,13 @@ const (
 type Redactor struct {
 	known []*knownSecrets
 	keys  []*regexp.Regexp
+	// harmless, which may be nil, goes with the keys.
+	harmless *harmlessTexts
 }
 
 // NewRedactor takes what Options has as Secrets and RedactKeys.
 func NewRedactor(secrets, keyPatterns []string) (Redactor, error) {
-	var rd Redactor
+	rd := Redactor{harmless: new(harmlessTexts)}
 	for _, pattern := range keyPatterns {
 		re, err := regexp.Compile("(?i)" + pattern)
 		if err != nil {

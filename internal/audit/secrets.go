@@ -100,7 +100,12 @@ func (rd Redactor) secretFlag(word string) bool {
 // Text replaces the secrets in s, which may be a command or any other text. All are found before
 // any is replaced, so overlapping ones leave no piece behind.
 func (rd Redactor) Text(s string) string {
-	spans := rd.appendRecognised(nil, s, 0)
+	var spans []span
+	if !rd.harmless.has(s) {
+		if spans = rd.appendRecognised(nil, s, 0); len(spans) == 0 {
+			rd.harmless.add(s)
+		}
+	}
 	for _, known := range rd.known {
 		spans = known.appendMatches(spans, s)
 	}
