@@ -1,7 +1,9 @@
 package system
 
 import (
-	"io/fs"
+	"bytes"
+	"encoding/binary"
+	"errors"
 	"os"
 	"slices"
 
@@ -16,11 +18,12 @@ type searcher struct {
 	uid    int
 	groups []int
 	found  []string
+	buffer []byte // for directory entries
 }
 
 func search(settings, programs []string) []string {
 	groups, _ := os.Getgroups() // without them, the owner and the primary group are still checked
-	s := searcher{uid: os.Geteuid(), groups: append(groups, os.Getegid())}
+	s := searcher{uid: os.Geteuid(), groups: append(groups, os.Getegid()), buffer: make([]byte, 16<<10)}
 	for _, root := range settings {
 		s.walk(unix.AT_FDCWD, root, root, anyDepth)
 	}
@@ -37,18 +40,40 @@ func (s *searcher) walk(parent int, name, path string, levels int) {
 	if err != nil {
 		return // what we cannot open, commands cannot either
 	}
-	dir := os.NewFile(uintptr(fd), path)
-	defer dir.Close()
-	entries, _ := dir.ReadDir(-1) // those that were read are still searched
-	for _, entry := range entries {
+	defer unix.Close(fd)
+	for _, entry := range s.list(fd) {
 		var st unix.Stat_t
-		if entry.Type() == fs.ModeSymlink || unix.Fstatat(fd, entry.Name(), &st, unix.AT_SYMLINK_NOFOLLOW) != nil {
+		if unix.Fstatat(fd, entry, &st, unix.AT_SYMLINK_NOFOLLOW) != nil || st.Mode&unix.S_IFMT == unix.S_IFLNK {
 			continue
 		}
 		if s.isPrivate(&st) {
-			s.found = append(s.found, path+"/"+entry.Name())
-		} else if below := levelsBelow(entry.Name(), levels); entry.IsDir() && below > 0 {
-			s.walk(fd, entry.Name(), path+"/"+entry.Name(), below)
+			s.found = append(s.found, path+"/"+entry)
+		} else if below := levelsBelow(entry, levels); st.Mode&unix.S_IFMT == unix.S_IFDIR && below > 0 {
+			s.walk(fd, entry, path+"/"+entry, below)
+		}
+	}
+}
+
+// list returns the names in a directory, less those known to be links. Every run as root waits for the search, so
+// it does without the buffer and the extra system calls that os.File has for each directory.
+func (s *searcher) list(dir int) (names []string) {
+	// An entry has an inode and an offset, and then these.
+	const lengthAt, typeAt, nameAt = 16, 18, 19
+	for {
+		n, err := unix.Getdents(dir, s.buffer)
+		if errors.Is(err, unix.EINTR) {
+			continue
+		}
+		if n <= 0 {
+			return names // after an error, those that were read are still searched
+		}
+		for rest := s.buffer[:n]; len(rest) > 0; {
+			entry := rest[:binary.NativeEndian.Uint16(rest[lengthAt:])]
+			rest = rest[len(entry):]
+			name, _, _ := bytes.Cut(entry[nameAt:], []byte{0})
+			if entry[typeAt] != unix.DT_LNK && string(name) != "." && string(name) != ".." {
+				names = append(names, string(name))
+			}
 		}
 	}
 }

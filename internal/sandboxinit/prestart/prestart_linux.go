@@ -55,6 +55,7 @@ func Start() {
 			guess = nil
 		}
 		started <- guess
+		FaultInHeap(2 << 20)
 	}()
 }
 

@@ -11,4 +11,7 @@ func init() {
 	if len(os.Args) > 2 && os.Args[1] == "run" {
 		prestart.Start()
 	}
+	if len(os.Args) == 2 && os.Args[1] == prestart.InitArg {
+		prestart.FaultInHeap(1 << 20)
+	}
 }
