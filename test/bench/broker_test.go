@@ -35,6 +35,17 @@ func BenchmarkWithoutNamespaces(b *testing.B) {
 	ratio(b, "no namespaces: warm exec, against one with them", m[0], m[1], 1.1)
 	m = medians(5, 1, execute(c, b, loopbackCopy), program(f, "bash", "-c", loopbackCopy))
 	ratio(b, "no namespaces: 2 GiB over loopback, against unconfined", m[0], m[1], 1.1)
+
+	control := repository(b, 0)
+	control.Withhold("") // so that both pay for the launcher
+	m = medians(10, 3, cold(f, "--", "true"), cold(control, "--", "true"))
+	ratio(b, "no namespaces: cold run, against one with them", m[0], m[1], none)
+
+	f = repository(b, 10_000)
+	f.Withhold("userns")
+	const openAll = "cat src/*/*"
+	m = medians(5, 1, execute(f.Serve(), b, openAll), program(f, "bash", "-c", openAll))
+	ratio(b, "no namespaces: opening 10,000 empty files, against unconfined", m[0], m[1], none)
 }
 
 // interrupted makes calls that never fail with EINTR on the host, under a signal every millisecond whose handler lacks

@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"strings"
 	"testing"
-	"time"
 )
 
 // BenchmarkHook runs the hook that `bulkhead setup` writes, through a shell as a client does.
@@ -30,6 +29,6 @@ func BenchmarkHook(b *testing.B) {
 				b.Fatalf("%s: %v\n%s", call, err, out)
 			}
 		})[0]
-		report(b, "setup's hook before "+tool.name+", in 10,000 files", took.Round(10*time.Microsecond), "", took.Seconds()*1000, "ms", 10)
+		report(b, "setup's hook before "+tool.name+", in 10,000 files", "", "", took.Seconds()*1000, "ms", 10)
 	}
 }

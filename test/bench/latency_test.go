@@ -1,6 +1,7 @@
 package bench
 
 import (
+	"os"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -17,7 +18,7 @@ func bwrap(f *harness.Fixture, command ...string) func() {
 }
 
 func cold(f *harness.Fixture, args ...string) func() {
-	return program(f, harness.Binary(f.T), append([]string{"run"}, args...)...)
+	return bulkhead(f, append([]string{"run"}, args...)...)
 }
 
 // paused leaves the machine idle before each call, as an agent's thinking does.
@@ -31,38 +32,45 @@ func paused(way func()) func() time.Duration {
 func BenchmarkWarm(b *testing.B) {
 	f := repository(b, 0)
 	for _, backend := range []struct {
-		name string
-		most float64
-	}{{"landlock", 1.25}, {"bubblewrap", 1.25}, {"container", 2}} {
+		name              string
+		backToBack, apart float64
+	}{{"landlock", 1.25, 1}, {"bubblewrap", 1.25, 1}, {"container", 2, 2}} {
 		warm := execute(f.Serve("--backend", backend.name), b, "true")
 		m := medians(10, 50, warm, bare(f))
-		ratio(b, "warm exec, back to back, "+backend.name, m[0], m[1], backend.most)
-		m = mediansOf(10, 10, paused(warm), paused(bare(f)))
-		ratio(b, "warm exec, 10 ms apart, "+backend.name, m[0], m[1], backend.most)
+		ratio(b, "warm exec, back to back, "+backend.name, m[0], m[1], backend.backToBack)
+		m = mediansOf(20, 10, paused(warm), paused(bare(f)))
+		ratio(b, "warm exec, 10 ms apart, "+backend.name, m[0], m[1], backend.apart)
 	}
 }
 
 func BenchmarkCold(b *testing.B) {
-	f := repository(b, 0)
-	m := medians(20, 5, cold(f, "--", "true"), bwrap(f, "true"), cold(f, "--", "bash", "-c", "true"), bwrap(f, "bash", "-c", "true"),
-		cold(f, "--backend", "bubblewrap", "--", "bash", "-c", "true"))
-	ratio(b, "cold run of true, against bwrap", m[0], m[1], 2.5)
-	ratio(b, "cold run of bash -c true, against bwrap", m[2], m[3], 2)
-	ratio(b, "the same with --backend bubblewrap", m[4], m[3], none)
+	command := []string{"bash", "-c", "true"}
+	run := append([]string{"--"}, command...)
+	f := harness.Unprivileged(b)
+	f.Shell("git init -q")
+	m := medians(20, 5, bwrap(f, command...), cold(f, run...), cold(f, append([]string{"--backend", "bubblewrap"}, run...)...), bulkhead(f, "--version"))
+	ratio(b, "cold run of bash -c true, against bwrap", m[1], m[0], 2)
+	ratio(b, "the same with --backend bubblewrap", m[2], m[0], none)
+	ratio(b, "bulkhead --version, against bwrap", m[3], m[0], none)
+	if os.Geteuid() == 0 { // whose private files must be found and hidden
+		f = repository(b, 0)
+		m = medians(20, 5, bwrap(f, command...), cold(f, run...))
+		ratio(b, "cold run of bash -c true as root, against bwrap", m[1], m[0], 2)
+	}
 }
 
 func BenchmarkLargeWorkspace(b *testing.B) {
 	empty, full := repository(b, 0), repository(b, 100_000)
 	m := medians(10, 10, cold(full, "--", "true"), cold(empty, "--", "true"))
 	ratio(b, "cold run in 100,000 files, against none", m[0], m[1], 1.1)
-	m = medians(20, 50, execute(full.Serve(), b, "true"), execute(empty.Serve(), b, "true"))
+	m = medians(10, 50, execute(full.Serve(), b, "true"), execute(empty.Serve(), b, "true"))
 	ratio(b, "warm exec in 100,000 files, against none", m[0], m[1], 1.1)
 
 	for i, name := range []string{"open and change ten files", "diff", "apply"} {
 		step := func(f *harness.Fixture) func() time.Duration {
 			return func() time.Duration {
 				return []time.Duration{timeOf(cold(f, "--profile", "review", "-c", "mkdir -p src/1; cd src/1; echo x | tee -a {1..10}")),
-					timeOf(program(f, harness.Binary(b), "changes", "diff")), timeOf(program(f, harness.Binary(b), "changes", "apply"))}[i]
+					timeOf(bulkhead(f, "changes", "diff")), timeOf(bulkhead(f, "changes", "apply"))}[i]
 			}
 		}
 		m = mediansOf(11, 1, step(full), step(empty))

@@ -4,48 +4,85 @@ package bench
 
 import (
 	"fmt"
-	"os"
 	"os/exec"
 	"slices"
+	"strings"
 	"testing"
-	"text/tabwriter"
 	"time"
 
 	"bulkhead/test/harness"
 )
 
-var rows []string
+// The results are printed under these headings, as the part of docs/performance.md that holds them.
+var sections = []struct {
+	heading    string
+	benchmarks []string
+}{
+	{"Commands", []string{"Warm", "Cold", "REPL", "Build", "Crowd", "Hook"}},
+	{"Large workspaces and undo", []string{"LargeWorkspace", "Undo"}},
+	{"Network and credentials", []string{"Proxy", "Credential"}},
+	{"Memory and output", []string{"Memory", "Capture"}},
+	{"Without namespaces", []string{"WithoutNamespaces", "InterruptedCalls"}},
+	{"Peers", []string{"PeerServer", "PeerSandboxes"}},
+}
 
-func TestMain(m *testing.M) {
-	harness.Main(m, func() {
-		if len(rows) == 0 {
-			return
+// rows holds each benchmark's lines of the table.
+var rows = map[string]string{}
+
+func TestMain(m *testing.M) { harness.Main(m, printResults) }
+
+func printResults() {
+	printTable := func(heading, lines string) {
+		if lines != "" {
+			fmt.Printf("\n### %s\n\n| Work | Measured | Against | Result | Target |\n|---|---|---|---|---|\n%s", heading, lines)
 		}
-		table := tabwriter.NewWriter(os.Stdout, 0, 0, 2, ' ', 0)
-		for _, row := range append([]string{"\nWork\tMeasured\tAgainst\tResult\tTarget\t"}, rows...) {
-			_, _ = fmt.Fprintln(table, row)
+	}
+	for _, section := range sections {
+		lines := ""
+		for _, name := range section.benchmarks {
+			lines += rows[name]
+			delete(rows, name)
 		}
-		_ = table.Flush()
-	})
+		printTable(section.heading, lines)
+	}
+	for name, lines := range rows {
+		printTable(name, lines)
+	}
 }
 
 // none is the target of a row that is only there for comparison.
 const none = -1
 
+// times is the unit of a ratio.
+const times = "×"
+
 func report(b *testing.B, work string, measured, against any, value float64, unit string, most float64) {
-	target := "\t"
+	if unit != times {
+		unit = " " + unit
+	}
+	target := ""
 	if most != none {
-		target = fmt.Sprintf("at most %g %s\t%s", most, unit, map[bool]string{true: "met", false: "MISSED"}[value <= most])
+		target = fmt.Sprintf("≤ %g%s", most, unit)
+	}
+	if most != none && value > most {
+		target += ", **missed**"
+	}
+	result := fmt.Sprintf("%.3g", value)
+	if value >= 1000 {
+		result = fmt.Sprintf("%.0f", value)
 	}
 	b.ReportMetric(0, "ns/op")
-	rows = append(rows, fmt.Sprintf("%s\t%v\t%v\t%.3g %s\t%s", work, measured, against, value, unit, target))
+	rows[strings.TrimPrefix(b.Name(), "Benchmark")] += fmt.Sprintf("| %s | %v | %v | %s%s | %s |\n", work, measured, against, result, unit, target)
 }
 
 func ratio(b *testing.B, work string, measured, against time.Duration, most float64) {
 	brief := func(d time.Duration) string {
+		if d >= time.Second {
+			return fmt.Sprintf("%.3g s", d.Seconds())
+		}
 		return fmt.Sprintf("%.4g ms", d.Round(10*time.Microsecond).Seconds()*1000)
 	}
-	report(b, work, brief(measured), brief(against), float64(measured)/float64(against), "times", most)
+	report(b, work, brief(measured), brief(against), float64(measured)/float64(against), times, most)
 }
 
 // medians takes the ways in turn, block calls at a time, so that load on the machine falls on all alike.
@@ -89,6 +126,12 @@ func program(f *harness.Fixture, name string, args ...string) func() {
 			f.T.Fatalf("%s %q: %v\n%s", name, args, err, out)
 		}
 	}
+}
+
+// bulkhead is program for the built binary, through the fixture's launcher if it has one.
+func bulkhead(f *harness.Fixture, args ...string) func() {
+	argv := slices.Concat(f.Launcher, []string{harness.Binary(f.T)}, args)
+	return program(f, argv[0], argv[1:]...)
 }
 
 func bare(f *harness.Fixture) func() { return program(f, "bash", "-c", "true") }

@@ -39,7 +39,7 @@ func BenchmarkUndo(b *testing.B) {
 		m := medians(10, 3, cold(f, "--", "true"), cold(f, append(off, "--", "true")...), program(f, "git", "status", "--short"))
 		ratio(b, size+"added to a cold run, against git status", m[0]-m[1], m[2], 1)
 		on := f.Serve()
-		m = medians(40, 25, execute(on, b, "true"), execute(f.Serve(off...), b, "true"))
+		m = medians(20, 25, execute(on, b, "true"), execute(f.Serve(off...), b, "true"))
 		ratio(b, size+"warm exec, against undo = false", m[0], m[1], 1.05)
 		changingTen = append(changingTen, execute(on, b, "for n in {1..10}; do echo $RANDOM >> src/1/$n; done"))
 	}

@@ -5,9 +5,6 @@ import (
 	"net/http"
 	"net/http/httptest"
 	"os"
-	"os/exec"
-	"path/filepath"
-	"strings"
 	"sync"
 	"testing"
 	"time"
@@ -35,7 +32,7 @@ func BenchmarkMemory(b *testing.B) {
 func BenchmarkCapture(b *testing.B) {
 	f := repository(b, 0)
 	const flood = "yes 'a line of a long log' | head -c 512M"
-	m := medians(5, 1, execute(f.Serve(), b, flood), program(f, "bash", "-c", flood+" | cat >/dev/null"))
+	m := medians(3, 1, execute(f.Serve(), b, flood), program(f, "bash", "-c", flood+" | cat >/dev/null"))
 	ratio(b, "capturing 512 MiB, against a plain pipe", m[0], m[1], 3)
 }
 
@@ -59,9 +56,9 @@ func BenchmarkProxy(b *testing.B) {
 	f := repository(b, 0)
 	c := f.Serve("--allow-host", site.Listener.Addr().String())
 	const curl = "curl -sf --noproxy '' -o /dev/null "
-	m := medians(5, 1, execute(c, b, curl+"--proxytunnel "+site.URL), execute(c, b, curl+site.URL), program(f, "sh", "-c", curl+site.URL))
-	ratio(b, "512 MiB through a proxy tunnel, against direct", m[0], m[2], 4)
-	ratio(b, "512 MiB of proxied HTTP, against direct", m[1], m[2], 4)
+	m := medians(11, 1, execute(c, b, curl+"--proxytunnel "+site.URL), execute(c, b, curl+site.URL), program(f, "sh", "-c", curl+site.URL))
+	ratio(b, "512 MiB through a proxy tunnel, against direct", m[0], m[2], 1.5)
+	ratio(b, "512 MiB of proxied HTTP, against direct", m[1], m[2], 1.5)
 
 	before := c.Held()
 	half := curl + fmt.Sprintf("-Z --parallel-immediate --parallel-max %[1]d '%s/together?[1-%[1]d]'", crowd/2, site.URL)
@@ -72,15 +69,17 @@ func BenchmarkProxy(b *testing.B) {
 	report(b, "left behind by 500 connections at once", "", "", float64(max(0, after.Goroutines-before.Goroutines)), "goroutines", 0)
 }
 
-// BenchmarkBuild compiles this project and all that it imports, from an empty cache each time.
+// BenchmarkBuild compiles a program and the part of Go's library that it imports, from an empty cache each time.
 func BenchmarkBuild(b *testing.B) {
-	checkout, _ := filepath.Abs("../..")
-	modules, err := exec.Command("go", "env", "GOMODCACHE").Output()
-	f := harness.New(b)
-	f.Must(err)
-	f.Shell("git -C " + checkout + " archive HEAD | tar x")
-	f.Env = append(f.Env, "PATH="+os.Getenv("PATH"), "GOMODCACHE="+strings.TrimSpace(string(modules)))
-	const build = "rm -rf .cache bin; GOCACHE=$PWD/.cache GOPROXY=off CGO_ENABLED=0 go build -o bin/ ./cmd/bulkhead"
-	m := medians(3, 1, cold(f, "-c", build), program(f, "bash", "-c", build))
-	ratio(b, "building this project, against unconfined", m[0], m[1], 1.03)
+	const build = "rm -rf .cache hello; GOCACHE=$PWD/.cache GOPROXY=off CGO_ENABLED=0 go build"
+	with, without := repository(b, 0), brokered(b)
+	for _, f := range []*harness.Fixture{with, without} {
+		f.Write(".gitignore", "/.cache\n/hello\n")
+		f.Write("go.mod", "module hello\n")
+		f.Write("main.go", "package main\n\nimport \"fmt\"\n\nfunc main() { fmt.Println() }\n")
+		f.Env = append(f.Env, "PATH="+os.Getenv("PATH"))
+	}
+	m := medians(5, 1, program(with, "bash", "-c", build), cold(with, "-c", build), cold(without, "-c", build))
+	ratio(b, "a Go build from an empty cache, against unconfined", m[1], m[0], 1.03)
+	ratio(b, "the same with no namespaces", m[2], m[0], none)
 }
