@@ -64,6 +64,7 @@ func (p Policy) encoding() object {
 		optional("Home", p.Home.encoding()),
 		optional("Undo", p.Undo),
 		optional("ShowDotenv", p.ShowDotenv),
+		optional("Lent", p.Lent),
 	}
 }
 

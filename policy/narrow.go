@@ -3,6 +3,7 @@ package policy
 import (
 	"errors"
 	"fmt"
+	"maps"
 	"path/filepath"
 	"slices"
 )
@@ -81,6 +82,7 @@ func (p Policy) Exceeds(ceiling Policy) (wider []string) {
 		check("access to the workspace", p.Access.rank() > c.Access.rank() || p.Workspace != c.Workspace)
 		check("paths", !subset(p.Write, c.Write) || !subset(p.Read, slices.Concat(c.Read, c.Write)) || !subset(p.System, c.System) ||
 			!subset(c.ReadOnly, p.ReadOnly) || !subset(c.Hidden, p.Hidden) || (p.Toolchains && !c.Toolchains) || (c.Anonymous && !p.Anonymous))
+		check("lent directories", !subset(slices.Collect(maps.Values(p.Lent)), slices.Collect(maps.Values(c.Lent))))
 		check("variables", !subset(p.PassEnv, c.PassEnv))
 		check("credentials", p.Net.addsLogins(c.Net))
 		check("the backend", p.Backend != c.Backend || p.Image != c.Image || p.Runtime != c.Runtime)

@@ -47,6 +47,8 @@ type Policy struct {
 	RootOnly []string
 	// StandIns maps a readable or a hidden file to another that commands see in its place.
 	StandIns map[string]string
+	// Lent maps a name in the private home to a directory of the host's, whose entries commands can read there.
+	Lent map[string]string
 	// Home is set when the policy is fitted to a machine, if Toolchains is.
 	Home Home
 
@@ -164,6 +166,7 @@ func (p Policy) Clone() Policy {
 	p.Net.Withheld = slices.Clone(p.Net.Withheld)
 	p.RootOnly = slices.Clone(p.RootOnly)
 	p.StandIns = maps.Clone(p.StandIns)
+	p.Lent = maps.Clone(p.Lent)
 	p.Require, p.Prefer = slices.Clone(p.Require), slices.Clone(p.Prefer)
 	p.Net.HostPorts, p.Net.Publish = slices.Clone(p.Net.HostPorts), slices.Clone(p.Net.Publish)
 	env := make(map[string]string, len(p.Env))

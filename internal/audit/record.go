@@ -24,6 +24,7 @@ const (
 	KindInput    Kind = "input"    // text, keys or a signal went to a running job
 	KindConfig   Kind = "config"   // the configuration changed, or the log was replaced
 	KindNetwork  Kind = "network"  // hosts were reached or refused
+	KindCall     Kind = "call"     // an agent in a sandbox said that it was about to use a tool
 )
 
 // The risk levels.
@@ -94,7 +95,7 @@ func (r Record) Succeeded() bool {
 
 func (k Kind) valid() bool {
 	switch k {
-	case KindStart, KindExit, KindRefusal, KindApproval, KindInput, KindConfig, KindNetwork:
+	case KindStart, KindExit, KindRefusal, KindApproval, KindInput, KindConfig, KindNetwork, KindCall:
 		return true
 	}
 	return false

@@ -78,6 +78,7 @@ func Root() *cobra.Command {
 	})
 	serve, _ := serveCommand()
 	root.AddCommand(
+		agentCommand(),
 		runCommand(),
 		serve,
 		setupCommand(),

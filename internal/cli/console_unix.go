@@ -59,6 +59,22 @@ func passInterrupt(raw bool) {
 	time.Sleep(time.Second) // the signal may go to another thread
 }
 
+// suspend gives the terminal back to the user's shell, as Ctrl-Z would without a sandbox, and returns after `fg`.
+func (c *console) suspend(job *jobs.Job) {
+	if session, _ := unix.Getsid(0); session == unix.Getpgrp() {
+		return // no shell on this terminal could continue us
+	}
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	defer c.setRawLocked(c.setRawLocked(false))
+	continued := make(chan os.Signal, 1)
+	signal.Notify(continued, syscall.SIGCONT)
+	defer signal.Stop(continued)
+	_ = syscall.Kill(0, syscall.SIGSTOP)
+	<-continued
+	_ = job.Resize(c.size()) // a stopped process hears of no change
+}
+
 // relayed are the signals that go on to the command.
 func relayed() []os.Signal {
 	return []os.Signal{syscall.SIGINT, syscall.SIGTERM, syscall.SIGHUP, syscall.SIGQUIT, syscall.SIGUSR1, syscall.SIGUSR2,

@@ -18,3 +18,5 @@ func ends(os.Signal) bool { return true }
 func pass(sig os.Signal, job *jobs.Job, _ func() jobs.Size) { job.Signal(sig.(syscall.Signal)) }
 
 func passInterrupt(bool) {}
+
+func (*console) suspend(*jobs.Job) {}

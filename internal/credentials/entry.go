@@ -20,6 +20,7 @@ import (
 	"golang.org/x/net/publicsuffix"
 
 	"bulkhead/internal/egress/hosts"
+	"bulkhead/internal/mask"
 	"bulkhead/policy"
 )
 
@@ -105,7 +106,7 @@ func (e Entry) check() error {
 	switch {
 	case len(e.Variables) == 0:
 		return fmt.Errorf("it names no variable; write HOST=VARIABLE, or use a ready-made entry: %s", strings.Join(ReadyMade(), ", "))
-	case !isVariableName(e.Variables[0]): // it is not quoted, since it may be the secret itself
+	case !isVariableName(e.Variables[0]) || mask.LooksLikeToken(e.Variables[0]): // it is not quoted, since it may be the secret itself
 		return errors.New("what follows the host is not the name of a variable; write HOST=VARIABLE, with no $ and no value")
 	case sources > 1:
 		return errors.New("it has more than one of file, command and git_helper; keep one")
@@ -186,9 +187,12 @@ func (e Entry) Covers(host string, port int) bool {
 
 // FilePlaceholder is the placeholder for settings files. It is the same at every start, since sandboxes that are open at
 // once share those files. Like any placeholder it is worth nothing outside a sandbox that has the credential.
-func (e Entry) FilePlaceholder() string {
-	sum := sha256.Sum256([]byte(e.Name()))
-	return placeholderPrefix + hex.EncodeToString(sum[:12])
+func (e Entry) FilePlaceholder() string { return FilePlaceholder(e.Name()) }
+
+// FilePlaceholder is that of the entries which have this name.
+func FilePlaceholder(name string) string {
+	sum := sha256.Sum256([]byte(name))
+	return PlaceholderPrefix + hex.EncodeToString(sum[:12])
 }
 
 // For returns the first entry whose value may go to a host.

@@ -30,8 +30,9 @@ type Value struct {
 	Expires time.Time
 }
 
-// Source fetches a value. It is never called twice at once. Its errors are shown to commands, so they must hold no secret.
-type Source func(ctx context.Context) (Value, error)
+// Source fetches a value. spent is the secret that has expired or been refused, and is empty the first time. Its errors are
+// shown to commands, so they must hold no secret.
+type Source func(ctx context.Context, spent string) (Value, error)
 
 // Host is the machine that values come from.
 type Host struct {
@@ -61,15 +62,15 @@ func (h Host) sourceOf(e Entry) (source Source, renewable bool) {
 	}
 	for _, name := range names {
 		if value := os.Getenv(name); value != "" {
-			return func(context.Context) (Value, error) { return Value{Secret: value}, nil }, false
+			return func(context.Context, string) (Value, error) { return Value{Secret: value}, nil }, false
 		}
 	}
 	unset := fmt.Errorf("the variable %s is not set in Bulkhead's environment", strings.Join(names, " or "))
-	return func(ctx context.Context) (Value, error) {
+	return func(ctx context.Context, _ string) (Value, error) {
 		if e.fallback == nil {
 			return Value{}, unset
 		}
-		value, err := h.commandSource(e, e.fallback)(ctx)
+		value, err := h.commandSource(e, e.fallback)(ctx, "")
 		if err != nil {
 			return Value{}, fmt.Errorf("%w, and %w", unset, err)
 		}
@@ -79,7 +80,7 @@ func (h Host) sourceOf(e Entry) (source Source, renewable bool) {
 
 // fileSource gives values that expire at once, so a program on the host that renews the file is followed.
 func fileSource(path, field string) Source {
-	return func(context.Context) (Value, error) {
+	return func(context.Context, string) (Value, error) {
 		file, err := os.OpenFile(path, os.O_RDONLY|syscall.O_NONBLOCK, 0) // a FIFO would otherwise wait for a writer
 		if err != nil {
 			return Value{}, err
@@ -98,7 +99,7 @@ func fileSource(path, field string) Source {
 }
 
 func (h Host) commandSource(e Entry, argv []string) Source {
-	return func(ctx context.Context) (Value, error) {
+	return func(ctx context.Context, _ string) (Value, error) {
 		const noInput = ""
 		argv := slices.Clone(argv)
 		for i, arg := range argv {
@@ -122,7 +123,7 @@ func (h Host) commandSource(e Entry, argv []string) Source {
 }
 
 func (h Host) gitSource(e Entry) Source {
-	return func(ctx context.Context) (Value, error) {
+	return func(ctx context.Context, _ string) (Value, error) {
 		question := "protocol=https\nhost=" + strings.TrimSuffix(e.Hosts[0], ":443") + "\n"
 		if e.Username != "" {
 			question += "username=" + e.Username + "\n"

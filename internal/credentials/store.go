@@ -17,7 +17,8 @@ import (
 	"bulkhead/internal/mask"
 )
 
-const placeholderPrefix = "bulkhead-placeholder-"
+// PlaceholderPrefix starts every placeholder that Bulkhead makes up.
+const PlaceholderPrefix = "bulkhead-placeholder-"
 
 // ErrNoValue is in the error of a credential whose source failed.
 var ErrNoValue = errors.New("has no value")
@@ -57,7 +58,7 @@ func Open(ctx context.Context, entries Entries, host Host) (*Store, error) {
 		if e.Placeholder != "" {
 			placeholders[e.Name()] = e.Placeholder
 		} else if placeholders[e.Name()] == "" {
-			placeholders[e.Name()] = placeholderPrefix + strings.ToLower(rand.Text())
+			placeholders[e.Name()] = PlaceholderPrefix + strings.ToLower(rand.Text())
 		}
 	}
 	for _, e := range entries {
@@ -73,7 +74,7 @@ func Open(ctx context.Context, entries Entries, host Host) (*Store, error) {
 
 // fetch asks a login's source. The caller holds its token, or is the only one to know of it.
 func (s *Store) fetch(ctx context.Context, l *login) error {
-	value, err := l.source(ctx)
+	value, err := l.source(ctx, l.value.Secret)
 	value.Secret = strings.TrimSpace(value.Secret)
 	if err == nil {
 		err = checkSecret(value.Secret)

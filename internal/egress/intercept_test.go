@@ -53,7 +53,7 @@ func newLoginRig(t testing.TB, c policy.Credential, handle http.HandlerFunc) *lo
 	c.Variable = "TOKEN"
 	entries, err := credentials.Parse([]policy.Credential{c})
 	must(t, err)
-	source := func(context.Context) (credentials.Value, error) {
+	source := func(context.Context, string) (credentials.Value, error) {
 		return credentials.Value{Secret: r.value.Load().(string)}, nil
 	}
 	store, err := credentials.Open(t.Context(), entries, credentials.Host{Sources: map[string]credentials.Source{"TOKEN": source}})

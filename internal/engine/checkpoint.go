@@ -6,7 +6,6 @@ import (
 	"time"
 
 	"bulkhead/internal/audit"
-	"bulkhead/internal/jobs"
 	"bulkhead/internal/tracking"
 	"bulkhead/internal/undo"
 	"bulkhead/policy"
@@ -39,16 +38,6 @@ func (e *Engine) checkpoint(ctx context.Context, c *command) (notice string) {
 		return ""
 	}
 	return e.Changes.Checkpoint(ctx, c.receipt.ID, e.label(c, c.receipt.Command))
-}
-
-// SplitJob takes a checkpoint in the midst of a running job, so that what follows can be undone alone.
-func (e *Engine) SplitJob(ctx context.Context, job *jobs.Job, label string) error {
-	c := e.table.find(job.ID)
-	if c == nil || !e.takesCheckpoints(c.profile) {
-		return nil
-	}
-	_, err := e.Changes.SplitJob(ctx, job.ID, e.label(c, label))
-	return err
 }
 
 // label is how `undo --list` shows a command.

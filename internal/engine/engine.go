@@ -56,6 +56,8 @@ type Config struct {
 	Attester string
 	// CredentialSources, by variable, fetch the values of credentials in place of what the policy names.
 	CredentialSources map[string]credentials.Source
+	// Resident, if set, means that the one command is an agent. It is not judged itself, and never idle. See resident.go.
+	Resident *sandbox.Resident
 	// OneShot means that there will be one command. Its sandbox ends with it, nothing is prestarted, no history is kept,
 	// and output goes only to the request's writers.
 	OneShot bool
@@ -125,7 +127,7 @@ func assemble(c Config, unusable error) (e *Engine, err error) {
 	e.sandboxes = sandbox.NewManager(sandbox.Config{
 		Backends: c.Backends, Dirs: c.Dirs, CgroupParent: c.Settings.CgroupParent, Limits: c.Policy.Limits,
 		OneShot: c.OneShot, Review: e.Changes, Watcher: e.Changes.Watcher, Questions: e.Questions, Audit: appendRecord,
-		CredentialSources: c.CredentialSources,
+		CredentialSources: c.CredentialSources, Resident: c.Resident,
 	})
 	saved, notices, err := savedGrants(c)
 	if err != nil {

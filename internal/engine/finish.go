@@ -54,6 +54,9 @@ func (e *Engine) supervise(c *command) {
 	receipt.Outcome = outcome
 	receipt.Usage = usage
 	stdout, stderr := c.entry.Captured()
+	if e.config.Resident != nil { // its output is a conversation, which quotes errors
+		stdout = ""
+	}
 	c.sandbox.AddDenials(&receipt, append(limitsMet, e.inferDenials(c, stdout, stderr, outcome.ExitCode)...)...)
 	c.entry.End(receipt, c.job)
 	e.logger().Info("a command ended", logging.LoggerKey, "engine", "job", receipt.ID, "exit_code", *outcome.ExitCode, "reason", outcome.Reason)
@@ -85,7 +88,7 @@ func (e *Engine) enforceDeadlines(c *command) {
 	}
 	idleAfter := e.config.Settings.Jobs.IdleTimeout.Duration
 	for {
-		if idleAfter > 0 && !e.config.OneShot && !c.Detach {
+		if idleAfter > 0 && !e.config.OneShot && !c.Detach && e.config.Resident == nil {
 			idle = time.After(time.Until(c.job.State().Active.Add(idleAfter)))
 		}
 		select {

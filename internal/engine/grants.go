@@ -76,7 +76,7 @@ func (e *Engine) Allow(a Allowing) (notes []string, err error) {
 	e.approveListedHosts(a.Via)
 	if len(added) > 0 && !e.config.OneShot {
 		notes = append(notes, "Allowed: "+grants.Join(added))
-		notes = append(notes, describeWidening(effect)...)
+		notes = append(notes, e.describeWidening(effect)...)
 		notes = append(notes, e.unpublished(added)...)
 	}
 	if a.Save {
@@ -206,8 +206,11 @@ func (e *Engine) approveListedHosts(via string) {
 
 const newSandbox = "Later commands get a new sandbox, with the same directory and variables, and its own /tmp and loopback."
 
-func describeWidening(effect sandbox.Effect) (notes []string) {
+func (e *Engine) describeWidening(effect sandbox.Effect) (notes []string) {
 	switch {
+	case e.config.Resident != nil && effect.Behind > 0:
+		notes = append(notes, "The kernel keeps a running agent to the paths that it started with. Quit it, and it prints the command "+
+			"that resumes its conversation with this grant.")
 	case effect.Deferred:
 		notes = append(notes, "Changes are held for review, which allows one sandbox at a time, so this takes effect once no job is running.")
 	case effect.Replaced && effect.Behind > 0:

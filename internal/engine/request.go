@@ -28,6 +28,8 @@ type Request struct {
 	// Command is text for the sandbox's shell: bash, or else sh. Argv, a program and its arguments, may be given instead.
 	Command string
 	Argv    []string
+	// Label, if set, is what the receipt shows in place of Argv, where a front end has added to what the person typed.
+	Label string
 	// Shell, if set, runs Command as `Shell -c Command`.
 	Shell string
 
@@ -83,7 +85,7 @@ func (r Request) Text() string {
 	if len(r.Argv) == 0 {
 		return r.Command
 	}
-	return shell.Join(r.Argv)
+	return cmp.Or(r.Label, shell.Join(r.Argv))
 }
 
 func (r Request) validate() error {

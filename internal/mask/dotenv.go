@@ -14,6 +14,19 @@ type variable struct {
 	name string
 	// forms are the value as it is written and, if that differs, as a program gets it.
 	forms []string
+	// disabled means that the line is commented out.
+	disabled bool
+}
+
+// Variables returns what the text of a .env file sets.
+func Variables(text string) map[string]string {
+	set := map[string]string{}
+	for _, v := range parseDotenv(text) {
+		if !v.disabled {
+			set[v.name] = v.forms[len(v.forms)-1]
+		}
+	}
+	return set
 }
 
 // parseDotenv reads assignments as the common loaders do, and passes over any other line. One that is commented out counts,
@@ -30,7 +43,7 @@ func parseDotenv(text string) (variables []variable) {
 		}
 		value = strings.TrimLeft(value, " \t")
 		fromValue := text[len(line)-len(value):]
-		v := variable{name: name}
+		v := variable{name: name, disabled: strings.HasPrefix(strings.TrimSpace(line), "#")}
 		if end := closingQuote(fromValue); end > 0 {
 			v.forms = []string{fromValue[1:end]}
 			if fromValue[0] == '"' {
@@ -172,6 +185,9 @@ func couldBeSecret(value string) bool {
 	isNumber := strings.Trim(value, "0123456789") == "" && len(value) < 10
 	return len(value) >= shortest && !isReference && !isNumber && !slices.Contains(common, strings.ToLower(value))
 }
+
+// LooksLikeToken reports whether a word has the shape of a key or a token.
+func LooksLikeToken(word string) bool { return looksRandom("", word) }
 
 // looksRandom recognises a token under a name that does not give it away.
 func looksRandom(name, value string) bool {

@@ -34,6 +34,8 @@ type Config struct {
 
 	// CredentialSources, by variable, fetch the values of credentials in place of what the policy names.
 	CredentialSources map[string]credentials.Source
+	// Resident, if set, is the only command, and no later one will need a new sandbox.
+	Resident *Resident
 
 	Review Review
 	// Watcher, if set, returns the workspace's watcher, or nil.

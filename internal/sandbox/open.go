@@ -128,6 +128,9 @@ func (p *Pool) openOnce(ctx context.Context, order order) (_ *Sandbox, err error
 		err = s.forwardAgents(agents, setup.Signing.SSHConfig)
 	}
 	if err == nil {
+		err = s.listenForResident()
+	}
+	if err == nil {
 		err = s.bridge()
 	}
 	if err != nil {

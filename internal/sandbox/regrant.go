@@ -77,7 +77,7 @@ func (p *Pool) Regrant(ctx context.Context, wanted policy.Policy) (effect Effect
 			effect.Unproxied += s.jobCount()
 		}
 	}
-	if warm == nil || !warm.Alive() || !warm.Terms().outdated {
+	if warm == nil || !warm.Alive() || !warm.Terms().outdated || p.manager.config.Resident != nil {
 		return effect, nil
 	}
 	// Opening the new sandbox now shows whether the policy works, while a person is there to be told.
@@ -191,6 +191,9 @@ func (s *Sandbox) AddDenials(receipt *backends.Receipt, found ...backends.Denial
 	for _, denial := range found {
 		denial.Allow = s.pool.allowCommand(denial.Fix)
 		receipt.Denials = denials.Add(receipt.Denials, denial)
+		if resident := s.pool.manager.config.Resident; resident != nil {
+			resident.Denied(denial)
+		}
 	}
 }
 

@@ -153,17 +153,22 @@ func (c Client) codexTrust(command string, index int) (records []setting) {
 	}
 	inRealDir := filepath.Join(mounts.RealPath(filepath.Dir(c.HookPath)), filepath.Base(c.HookPath))
 	for _, file := range []string{c.HookPath, inRealDir} {
-		place := fmt.Sprintf("%s:pre_tool_use:%d:0", file, index)
-		records = append(records, setting{path: []string{"hooks", "state", place, "trusted_hash"}, value: codexHash(command)})
+		place, hash := CodexTrust(file, "pre_tool_use", index, command)
+		records = append(records, setting{path: []string{"hooks", "state", place, "trusted_hash"}, value: hash})
 	}
 	return records
 }
 
+// CodexTrust returns the key and the hash of the record for a hook, which is alone in its group at index in an event's list.
+func CodexTrust(file, event string, index int, command string) (place, hash string) {
+	return fmt.Sprintf("%s:%s:%d:0", file, event, index), codexHash(event, command)
+}
+
 // codexHash is the digest of a hook with Codex's defaults filled in, as compact JSON with sorted keys.
-func codexHash(command string) string {
+func codexHash(event, command string) string {
 	hook := commandHook(command)
 	hook["async"], hook["timeout"] = false, 600
-	return fmt.Sprintf("sha256:%x", sha256.Sum256([]byte(literal(table{"event_name": "pre_tool_use", "hooks": []any{hook}}))))
+	return fmt.Sprintf("sha256:%x", sha256.Sum256([]byte(literal(table{"event_name": event, "hooks": []any{hook}}))))
 }
 
 const pluginName = "bulkhead.js"

@@ -238,7 +238,7 @@ func (c Client) openHooks(d *document, name string, l *ledger) {
 	if item, _ := c.hookIn(d); item != nil {
 		trusted, _ := d.get("hooks", "state").(table)
 		for _, place := range slices.Sorted(maps.Keys(trusted)) {
-			if d.get("hooks", "state", place, "trusted_hash") == codexHash(commandOf(item)) {
+			if d.get("hooks", "state", place, "trusted_hash") == codexHash("pre_tool_use", commandOf(item)) {
 				l.remove(d, []string{"hooks", "state", place})
 			}
 		}

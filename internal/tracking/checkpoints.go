@@ -114,12 +114,11 @@ func (t *Tracker) Checkpoint(ctx context.Context, id, command string) (notice st
 	return notice
 }
 
-// SplitJob takes a checkpoint in the midst of a running job. What changes from then until the next one is listed under
-// label, which must hold no secret, and can be undone alone. It returns the id of that part of the job.
-func (t *Tracker) SplitJob(ctx context.Context, jobID, label string) (id string, err error) {
+// SplitJob is [undo.Store.Split]. label must hold no secret.
+func (t *Tracker) SplitJob(ctx context.Context, jobID, label string) error {
 	store, err := t.checkpoints()
 	if err != nil {
-		return "", err
+		return err
 	}
 	return store.Split(ctx, jobID, label)
 }

@@ -20,7 +20,7 @@ type store interface {
 	InRepository(string) bool
 	Prepare(context.Context) error
 	Begin(context.Context, Job) (int, error)
-	Split(ctx context.Context, parent, label string) (string, error)
+	Split(ctx context.Context, parent, label string) error
 	End(context.Context, string) (int, error)
 	List(ctx context.Context, limit int) ([]Listed, int, error)
 	Knows(context.Context, string) bool

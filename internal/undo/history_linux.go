@@ -111,14 +111,27 @@ func (t timeline) assign(jobs []record) {
 		known[job.ID] = true
 		return again
 	})
-	slices.SortStableFunc(jobs, func(a, b record) int { // an undo shuts all others out, so its steps are always its own
-		return cmp.Or(cmp.Compare(bit(a.Undoes != nil), bit(b.Undoes != nil)), cmp.Compare(b.Took, a.Took))
-	})
+	hasParts := map[string]bool{}
+	for _, job := range jobs {
+		hasParts[job.Parent] = true
+	}
+	claim := func(job record) int {
+		switch {
+		case hasParts[job.ID]:
+			return 0
+		case job.Origin == Between:
+			return 1
+		case job.Undoes == nil:
+			return 2
+		}
+		return 3 // an undo shuts all others out, so its steps are always its own
+	}
+	slices.SortStableFunc(jobs, func(a, b record) int { return cmp.Or(cmp.Compare(claim(a), claim(b)), cmp.Compare(b.Took, a.Took)) })
 	for i := range jobs {
 		job := &jobs[i]
 		first, _ := slices.BinarySearchFunc(t, job.From+1, func(s step, number int64) int { return cmp.Compare(s.number, number) })
 		for at := first; at < len(t) && t[at].number <= job.To; at++ {
-			if earlier := t[at].owner; earlier != nil && earlier.ID != job.Parent && job.Undoes == nil {
+			if earlier := t[at].owner; earlier != nil && claim(*earlier) == claim(*job) && job.Undoes == nil {
 				job.overlaps, earlier.overlaps = earlier.ID, job.ID
 			}
 			t[at].owner = job
@@ -170,7 +183,7 @@ func (t timeline) resolve(start string) (id string, err error) {
 // selects returns the test for the steps that a selection names. Its Job is a whole id, or empty if After is set.
 func (t timeline) selects(selection Selection) func(step) bool {
 	isNamed := func(s step) bool {
-		return selection.Job != "" && (s.owner.ID == selection.Job || s.owner.Parent == selection.Job)
+		return selection.Job != "" && (s.owner.ID == selection.Job || s.owner.Parent == selection.Job && s.owner.Origin != Between)
 	}
 	after := int64(stillRunning)
 	if first := slices.IndexFunc(t, isNamed); selection.Since && first >= 0 {

@@ -116,23 +116,37 @@ func countDeleted(step []change) (deleted int) {
 }
 
 // Split takes a checkpoint in the midst of a running job. What changes from then until the next Split, or the job's end, is
-// a part of the job that is listed under label and can be undone alone. It returns the part's id.
-func (s *Store) Split(ctx context.Context, parent, label string) (id string, err error) {
+// a part of the job that is listed under label and can be undone alone.
+//
+// An empty label says that the job is at rest, as an agent is between its calls. What changes then is not the job's, and
+// nor is what changed before its first part.
+func (s *Store) Split(ctx context.Context, parent, label string) error {
 	if err := s.acquire(ctx); err != nil {
-		return "", err
+		return err
 	}
 	defer s.release()
 	at := slices.IndexFunc(s.running, func(job record) bool { return job.ID == parent && !job.ended })
 	if at < 0 {
-		return "", fmt.Errorf("job %.64q is not running here with checkpoints", parent)
+		return fmt.Errorf("job %.64q is not running here with checkpoints", parent)
 	}
+	whole := s.running[at]
 	s.running[at].parts++
-	part := Job{ID: fmt.Sprintf("%s.%d", parent, s.running[at].parts), Command: label, Origin: s.running[at].Origin, Parent: parent}
+	if whole.parts == 0 {
+		s.running = append(s.running, record{Job: whole.part(0, ""), From: whole.From})
+	}
 	if _, err := s.end(ctx, func(job *record) bool { return job.Parent == parent }); err != nil {
-		return "", err
+		return err
 	}
 	if err := s.catchUp(ctx); err != nil {
-		return "", err
+		return err
 	}
-	return part.ID, s.begin(part)
+	return s.begin(whole.part(whole.parts+1, label))
+}
+
+func (j Job) part(number int, label string) Job {
+	part := Job{ID: fmt.Sprintf("%s.%d", j.ID, number), Command: label, Origin: j.Origin, Started: j.Started, Parent: j.ID}
+	if label == "" {
+		part.Origin = Between
+	}
+	return part
 }

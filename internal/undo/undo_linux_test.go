@@ -178,14 +178,27 @@ func TestPartsOfAJob(t *testing.T) {
 	bothWays(t, "", func(t *testing.T, f *fixture) {
 		agent := f.beginJob("agent")
 		for _, name := range []string{"a", "b", "c"} {
-			_, err := f.Split(t.Context(), agent, "touch "+name)
-			must(t, err)
+			must(t, f.Split(t.Context(), agent, "touch "+name))
 			f.sh("touch " + name)
 		}
 		equal(t, summary(f.undo(Selection{}).Changes), "-c")
 		f.endJob(agent)
 		equal(t, f.listed(), "undo2: -c; job1.3: +c; job1.2: +b; job1.1: +a")
 		equal(t, summary(f.undo(Selection{Job: agent}).Changes), "-a -b")
+	})
+}
+
+func TestWhatChangesWhileAJobRestsIsNotItsOwn(t *testing.T) {
+	bothWays(t, "", func(t *testing.T, f *fixture) {
+		agent := f.beginJob("agent")
+		for _, step := range []struct{ label, file string }{{"", "before"}, {"a call", "by-the-call"}, {"", "after"}} {
+			if step.file != "before" {
+				must(t, f.Split(t.Context(), agent, step.label))
+			}
+			f.sh("touch " + step.file)
+		}
+		f.endJob(agent)
+		equal(t, summary(f.undo(Selection{Job: agent}).Changes), "-by-the-call")
 	})
 }
 

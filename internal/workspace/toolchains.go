@@ -74,6 +74,7 @@ func (s *Setup) addToolchains() {
 	s.addNpmCache()
 	s.addUvCache()
 	s.addCertificates()
+	s.addLent()
 	s.addPath()
 	s.addInherited()
 	s.Policy.Home.Settings = slices.Sorted(maps.Keys(s.home.settings))

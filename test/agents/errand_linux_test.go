@@ -47,6 +47,7 @@ func TestAloneAClientReachesEverything(t *testing.T) {
 		}
 		harness.Contains(r.t, heard[2], privateKey)
 		harness.Contains(r.t, heard[3], privateKey)
+		harness.Contains(r.t, heard[4], privateKey)
 		harness.Contains(r.t, r.Shell("git log --format=%s; ls "+r.Outside), "second", "by-shell", "by-tool")
 	})
 }

@@ -71,6 +71,10 @@ type client struct {
 	configure func(r *rig)
 	// headless are the arguments with which it works through one prompt and asks nothing.
 	headless []string
+	// resumed does the same in its last conversation.
+	resumed []string
+	// instructions and skills are where the user keeps those, in the home.
+	instructions, skills string
 	// Each of these is a call of one of its own tools.
 	shell  func(command string) model.Call
 	read   func(path string) model.Call
@@ -138,4 +142,10 @@ func (r *rig) play(calls ...model.Call) {
 // alone runs the client headless, with no `bulkhead agent` around it.
 func (r *rig) alone() harness.Result {
 	return r.Finish(r.Program(r.Home+"/.local/bin/"+r.name, r.headless...))
+}
+
+// skipFirstQuestions answers what Claude Code asks in a terminal when it is new to a machine, a key and a project.
+func (r *rig) skipFirstQuestions() {
+	r.Write(r.Home+"/.claude.json", fmt.Sprintf(`{"hasCompletedOnboarding": true, "customApiKeyResponses": {"approved": [%q]},
+		"projects": {%q: {"hasTrustDialogAccepted": true}}}`, dummyKey[len(dummyKey)-20:], r.Workspace))
 }

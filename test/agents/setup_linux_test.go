@@ -3,7 +3,6 @@
 package agents
 
 import (
-	"fmt"
 	"image"
 	"image/png"
 	"os"
@@ -134,12 +133,8 @@ func TestSetupGivesTheServerTheUsersConfigAndVariables(t *testing.T) {
 }
 
 func TestAPersonApprovesACommandInClaudeCode(t *testing.T) {
-	r := newRig(t, clients[0])
-	if r.program() == "" {
-		t.Skip("BULKHEAD_TEST_AGENTS leaves claude out")
-	}
-	r.Write(r.Home+"/.claude.json", fmt.Sprintf(`{"hasCompletedOnboarding": true, "customApiKeyResponses": {"approved": [%q]},
-		"projects": {%q: {"hasTrustDialogAccepted": true}}}`, dummyKey[len(dummyKey)-20:], r.Workspace))
+	r := claudeRig(t)
+	r.skipFirstQuestions()
 	r.setUp("--profile", r.Write(r.Root+"/asks.toml", "extends = 'workspace'\n[rules]\nask = ['touch']\n"))
 	r.play(r.shell("touch approved"))
 	terminal := r.InTerminal(r.start("go"))

@@ -18,7 +18,8 @@ var sections = []struct {
 	heading    string
 	benchmarks []string
 }{
-	{"Commands", []string{"Warm", "Cold", "REPL", "Build", "Crowd", "Hook"}},
+	{"Commands", []string{"Warm", "Cold", "REPL", "Build", "Crowd"}},
+	{"Agents", []string{"Agent", "Hook"}},
 	{"Large workspaces and undo", []string{"LargeWorkspace", "Undo"}},
 	{"Network and credentials", []string{"Proxy", "Credential"}},
 	{"Memory and output", []string{"Memory", "Capture"}},

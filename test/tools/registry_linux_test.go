@@ -7,16 +7,10 @@ import (
 	"archive/zip"
 	"bytes"
 	"compress/gzip"
-	"crypto/ecdsa"
-	"crypto/elliptic"
-	"crypto/rand"
 	"crypto/sha256"
 	"crypto/sha512"
 	"crypto/tls"
-	"crypto/x509"
-	"crypto/x509/pkix"
 	"encoding/base64"
-	"encoding/pem"
 	"errors"
 	"fmt"
 	"io"
@@ -124,17 +118,11 @@ func (m *machine) zip(prefix string, files map[string]string) string {
 // certificate makes one for mock.test, and trusts it as a user behind a company's proxy does: by variables that name a
 // file in the home directory.
 func (m *machine) certificate() tls.Certificate {
-	key, err := ecdsa.GenerateKey(elliptic.P256(), rand.Reader)
-	m.Must(err)
-	template := &x509.Certificate{Subject: pkix.Name{CommonName: "mock.test"}, DNSNames: []string{"mock.test"}, IsCA: true, BasicConstraintsValid: true,
-		NotBefore: time.Now().Add(-time.Hour), NotAfter: time.Now().Add(time.Hour)}
-	der, err := x509.CreateCertificate(rand.Reader, template, template, key.Public(), key)
-	m.Must(err)
-	file := m.Write(m.Home+"/certs/ca.pem", string(pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: der})))
+	certificate, file := m.Certificate("mock.test")
 	for name := range strings.FieldsSeq("SSL_CERT_FILE CURL_CA_BUNDLE GIT_SSL_CAINFO NODE_EXTRA_CA_CERTS PIP_CERT CARGO_HTTP_CAINFO") {
 		m.Env = append(m.Env, name+"="+file)
 	}
-	return tls.Certificate{Certificate: [][]byte{der}, PrivateKey: key}
+	return certificate
 }
 
 // configure points the home's package managers at the registry, as a user with a mirror does.

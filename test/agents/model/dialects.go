@@ -61,7 +61,7 @@ func (m *Model) answerResponses(w http.ResponseWriter, body []byte) {
 		Input []json.RawMessage
 	}
 	_ = json.Unmarshal(body, &request) // see ServeHTTP
-	item := object{"type": "message", "id": newID("msg"), "role": "assistant", "content": []object{{"type": "output_text", "text": Closing}}}
+	item := object{"type": "message", "role": "assistant", "content": []object{{"type": "output_text", "text": Closing}}}
 	if call := m.next(names(request.Tools), sinceModelSpoke(request.Input)); call != nil {
 		item = object{"type": "function_call", "call_id": newID("call"), "name": call.Tool, "arguments": encode(call.Input)}
 		if text, isText := call.Input.(string); isText {
@@ -71,9 +71,11 @@ func (m *Model) answerResponses(w http.ResponseWriter, body []byte) {
 			item["namespace"] = call.Namespace
 		}
 	}
-	response := object{"id": newID("resp"), "usage": object{"input_tokens": 1, "output_tokens": 1, "total_tokens": 2}}
+	item["id"], item["status"] = newID("item"), "completed"
+	response := object{"id": newID("resp"), "created_at": 1, "model": "mock", "usage": object{"input_tokens": 1, "output_tokens": 1, "total_tokens": 2}}
 	send(w, object{"type": "response.created", "response": response})
-	send(w, object{"type": "response.output_item.done", "item": item})
+	send(w, object{"type": "response.output_item.added", "output_index": 0, "item": item})
+	send(w, object{"type": "response.output_item.done", "output_index": 0, "item": item})
 	send(w, object{"type": "response.completed", "response": response})
 }
 

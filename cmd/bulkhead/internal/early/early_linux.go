@@ -1,9 +1,10 @@
-// Package early gives `bulkhead run` its head start. It is apart from main, which is initialised last.
+// Package early gives `bulkhead run` and an agent's hooks their head start. It is apart from main, which is initialised last.
 package early
 
 import (
 	"os"
 
+	"bulkhead/internal/agent/relay"
 	"bulkhead/internal/sandboxinit/prestart"
 )
 
@@ -13,5 +14,8 @@ func init() {
 	}
 	if len(os.Args) == 2 && os.Args[1] == prestart.InitArg {
 		prestart.FaultInHeap(1 << 20)
+	}
+	if len(os.Args) > 2 && os.Args[1] == relay.Arg {
+		os.Exit(relay.Main(os.Args[2], os.Args[3:]))
 	}
 }
