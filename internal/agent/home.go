@@ -205,8 +205,9 @@ func (h *home) copyHistory(place, dir string, belongs func(path string) bool) (c
 			h.now[name] = stamp{}
 			return nil
 		}
-		if info, err := entry.Info(); err == nil {
-			if stale, changed := h.isStale(name, versionOf(info)); stale && !changed {
+		h.now[name] = last
+		if info, err := entry.Info(); err == nil && versionOf(info) != last.From {
+			if _, changed := h.isStale(name, versionOf(info)); !changed {
 				h.copy(name, path, info)
 				copied = true
 			}

@@ -90,11 +90,17 @@ func (t tree) follow(before, after tree) {
 // format reads and writes the settings of one file. In JSON it keeps the order of keys, in which some clients try rules.
 type format struct {
 	isTOML bool
-	order  map[string]int // by path
+	order  map[place]int // numbers each place, from 1, as it is first met
+}
+
+// place is a key in the table that has this number. The top one has 0.
+type place struct {
+	table int
+	key   string
 }
 
 func formatOf(name string) format {
-	return format{isTOML: filepath.Ext(name) == ".toml", order: map[string]int{}}
+	return format{isTOML: filepath.Ext(name) == ".toml", order: map[place]int{}}
 }
 
 // parse takes comments and trailing commas in JSON. Empty text has no settings.
@@ -108,29 +114,28 @@ func (f format) parse(text string) (tree, error) {
 	if err != nil {
 		return nil, err
 	}
-	settings, ok := f.plain(value, "").(map[string]any)
+	settings, ok := f.plain(value, 0).(map[string]any)
 	if !ok {
 		return nil, errNoTable
 	}
 	return settings, nil
 }
 
-func (f format) plain(value hujson.Value, path string) any {
+func (f format) plain(value hujson.Value, number int) any {
 	switch v := value.Value.(type) {
 	case *hujson.Object:
 		table := map[string]any{}
 		for _, member := range v.Members {
 			key := member.Name.Value.(hujson.Literal).String()
-			if f.order[path+"\x00"+key] == 0 {
-				f.order[path+"\x00"+key] = len(f.order) + 1
-			}
-			table[key] = f.plain(member.Value, path+"\x00"+key)
+			at := place{number, key}
+			f.order[at] = cmp.Or(f.order[at], len(f.order)+1)
+			table[key] = f.plain(member.Value, f.order[at])
 		}
 		return table
 	case *hujson.Array:
 		list := []any{}
 		for _, element := range v.Elements {
-			list = append(list, f.plain(element, path))
+			list = append(list, f.plain(element, number))
 		}
 		return list
 	}
@@ -152,26 +157,26 @@ func (f format) encode(settings tree) string {
 		return string(text)
 	}
 	var text bytes.Buffer
-	_ = json.Indent(&text, f.appendJSON(nil, map[string]any(settings), ""), "", "  ") // it is well formed
+	_ = json.Indent(&text, f.appendJSON(nil, map[string]any(settings), 0), "", "  ") // it is well formed
 	return text.String() + "\n"
 }
 
-func (f format) appendJSON(out []byte, value any, path string) []byte {
+func (f format) appendJSON(out []byte, value any, number int) []byte {
 	switch v := value.(type) {
 	case map[string]any:
-		position := func(key string) int { return cmp.Or(f.order[path+"\x00"+key], len(f.order)+1) }
+		position := func(key string) int { return cmp.Or(f.order[place{number, key}], len(f.order)+1) }
 		keys := tree(v).keys()
 		slices.SortStableFunc(keys, func(a, b string) int { return position(a) - position(b) })
 		out = append(out, '{')
 		for _, key := range keys {
-			out = append(f.appendJSON(out, key, ""), ':')
-			out = append(f.appendJSON(out, v[key], path+"\x00"+key), ',')
+			out = append(f.appendJSON(out, key, 0), ':')
+			out = append(f.appendJSON(out, v[key], position(key)), ',')
 		}
 		return append(bytes.TrimSuffix(out, []byte(",")), '}')
 	case []any:
 		out = append(out, '[')
 		for _, item := range v {
-			out = append(f.appendJSON(out, item, path), ',')
+			out = append(f.appendJSON(out, item, number), ',')
 		}
 		return append(bytes.TrimSuffix(out, []byte(",")), ']')
 	}

@@ -16,18 +16,19 @@ import (
 
 func TestBadEntriesNameTheirCause(t *testing.T) {
 	for flag, want := range map[string]string{
-		"*=T":                      "too wide",
-		"*.com=T":                  "too wide",
-		"*.co.uk:8443=T":           "too wide",
-		"*.github.io=T":            "too wide",
-		"*.amazonaws.com=T":        "too wide",
-		"a.*.example.com=T":        "wildcard",
-		"example.com":              "names no variable",
-		"example.com=dummy-secret": "not the name of a variable",
-		"https://example.com/=T":   "URL",
-		"localhost=T":              "needs its port",
-		"cargo=T":                  "no such ready-made entry",
-		"=T":                       "host is missing",
+		"*=T":                                  "too wide",
+		"*.com=T":                              "too wide",
+		"*.co.uk:8443=T":                       "too wide",
+		"*.github.io=T":                        "too wide",
+		"*.amazonaws.com=T":                    "too wide",
+		"a.*.example.com=T":                    "wildcard",
+		"example.com":                          "names no variable",
+		"example.com=dummy-secret":             "not the name of a variable",
+		"example.com=ghp_dummyDummy0123456789": "not the name of a variable",
+		"https://example.com/=T":               "URL",
+		"localhost=T":                          "needs its port",
+		"cargo=T":                              "no such ready-made entry",
+		"=T":                                   "host is missing",
 	} {
 		_, err := Parse([]policy.Credential{ParseFlag(flag)})
 		if err == nil || !strings.Contains(err.Error(), want) || strings.Contains(err.Error(), "dummy-secret") {

@@ -128,7 +128,7 @@ func (e *Engine) authorize(ctx context.Context, c *command) (err error) {
 
 // startInSandbox takes a sandbox from the profile's pool, and starts the command there.
 func (e *Engine) startInSandbox(ctx context.Context, c *command) error {
-	if e.config.OneShot {
+	if e.config.OneShot || e.config.Resident != nil { // someone is waiting for the sandbox to open
 		go wire.Prime(&e.config.Policy, &wire.Evidence{}, &audit.Record{}, &wire.Start{}, &wire.Started{}, &wire.Exit{}, &backends.Receipt{})
 		if e.takesCheckpoints(c.profile) {
 			e.Changes.PrepareCheckpoint(ctx)
