@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"encoding/json"
 	"io/fs"
+	"maps"
 	"os"
 	"path/filepath"
 	"slices"
@@ -35,7 +36,10 @@ func prepareClaude(p *preparation) error {
 	if err != nil {
 		return err
 	}
-	state, err := p.readSettings(filepath.Join(p.onHost("CLAUDE_CONFIG_DIR", ""), ".claude.json"))
+	projects := p.claudeProjects()
+	state, err := p.readPart(filepath.Join(p.onHost("CLAUDE_CONFIG_DIR", ""), ".claude.json"), func(text string) string {
+		return withOnlyProjects(text, projects)
+	})
 	if err != nil {
 		return err
 	}
@@ -43,7 +47,6 @@ func prepareClaude(p *preparation) error {
 		return err
 	}
 
-	projects := p.claudeProjects()
 	state.at("projects").keepOnly(projects...)
 	delete(state.tree, "githubRepoPaths")
 	p.prepareServers(state.at("mcpServers"), state.trusted)
@@ -84,6 +87,18 @@ func (p *preparation) claudeProjects() []string {
 	}
 	slices.Sort(projects)
 	return slices.Compact(projects)
+}
+
+// withOnlyProjects drops the other projects from Claude Code's state unparsed, since they can take megabytes.
+func withOnlyProjects(text string, wanted []string) string {
+	var state, projects map[string]json.RawMessage
+	if json.Unmarshal([]byte(text), &state) != nil || json.Unmarshal(state["projects"], &projects) != nil {
+		return text
+	}
+	maps.DeleteFunc(projects, func(project string, _ json.RawMessage) bool { return !slices.Contains(wanted, project) })
+	state["projects"], _ = json.Marshal(projects) // both have just been decoded
+	narrowed, _ := json.Marshal(state)
+	return string(narrowed)
 }
 
 // claudeFolders returns the names in dir that hold a project's conversations. A long name is cut short, and ends in a hash.

@@ -28,12 +28,17 @@ type settingsFile struct {
 
 // readSettings reads a file of the host's, less what `bulkhead setup` has added: sandboxes do not nest.
 func (p *preparation) readSettings(path string) (settingsFile, error) {
+	return p.readPart(path, func(text string) string { return text })
+}
+
+// readPart is readSettings for the part of a file that narrow leaves.
+func (p *preparation) readPart(path string, narrow func(text string) string) (settingsFile, error) {
 	file := settingsFile{path: path, format: formatOf(path)}
 	text, trusted, err := p.home.readHost(path)
 	if err != nil {
 		return file, err
 	}
-	if strings.Contains(text, "bulkhead") {
+	if text = narrow(text); strings.Contains(text, "bulkhead") {
 		text = setup.Without(p.client.setupAs, filepath.Base(path), text)
 	}
 	file.trusted = trusted

@@ -35,7 +35,12 @@ func usedClaude(f *harness.Fixture) {
 }
 
 func BenchmarkAgent(b *testing.B) {
-	f := repository(b, 10_000)
+	measureAgent(b, 1000, "1,000")
+	measureAgent(b, 10_000, "10,000")
+}
+
+func measureAgent(b *testing.B, files int, spelled string) {
+	f := repository(b, files)
 	usedClaude(f)
 	// session returns how long the client took to start, and then calls use with a way to make one tool call.
 	session := func(use func(call func()), argv ...string) time.Duration {
@@ -65,9 +70,9 @@ func BenchmarkAgent(b *testing.B) {
 	idle := func(func()) {}
 	took := mediansOf(7, 1, func() time.Duration { return session(idle, inside...) }, func() time.Duration { return session(idle, f.Home+"/bin/claude") })
 	brief := func(d time.Duration) time.Duration { return d.Round(10 * time.Microsecond) }
-	report(b, "what `agent` adds to a client's start, in 10,000 files", brief(took[0]), brief(took[1]), (took[0]-took[1]).Seconds()*1000, "ms", 100)
+	report(b, "what `agent` adds to a client's start, in "+spelled+" files", brief(took[0]), brief(took[1]), (took[0]-took[1]).Seconds()*1000, "ms", 100)
 	session(func(call func()) {
 		both := medians(10, 10, call)[0]
-		report(b, "both of `agent`'s hooks around a tool call", brief(both), "", both.Seconds()*1000, "ms", 10)
+		report(b, "both of `agent`'s hooks around a tool call, in "+spelled+" files", brief(both), "", both.Seconds()*1000, "ms", 10)
 	}, inside...)
 }
