@@ -55,7 +55,7 @@ func Start() {
 			guess = nil
 		}
 		started <- guess
-		FaultInHeap(2 << 20)
+		faultInHeap() // after the fork, which would make each page fault again
 	}()
 }
 

@@ -12,9 +12,6 @@ func init() {
 	if len(os.Args) > 2 && os.Args[1] == "run" {
 		prestart.Start()
 	}
-	if len(os.Args) == 2 && os.Args[1] == prestart.InitArg {
-		prestart.FaultInHeap(1 << 20)
-	}
 	if len(os.Args) > 2 && os.Args[1] == relay.Arg {
 		os.Exit(relay.Main(os.Args[2], os.Args[3:]))
 	}
