@@ -31,8 +31,11 @@ while peer.recv_into(space): pass'`
 func BenchmarkWithoutNamespaces(b *testing.B) {
 	f := brokered(b)
 	c := f.Serve()
-	m := medians(10, 50, execute(c, b, "true"), execute(repository(b, 0).Serve(), b, "true"))
-	ratio(b, "no namespaces: warm exec, against one with them", m[0], m[1], 1.1)
+	without, with := execute(c, b, "true"), execute(repository(b, 0).Serve(), b, "true")
+	m := medians(10, 50, without, with)
+	ratio(b, "no namespaces: warm exec, back to back, against one with them", m[0], m[1], 1.1)
+	m = mediansOf(10, 10, paused(without), paused(with))
+	ratio(b, "no namespaces: warm exec, 10 ms apart, against one with them", m[0], m[1], 1.1)
 	m = medians(5, 1, execute(c, b, loopbackCopy), program(f, "bash", "-c", loopbackCopy))
 	ratio(b, "no namespaces: 2 GiB over loopback, against unconfined", m[0], m[1], 1.1)
 

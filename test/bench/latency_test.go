@@ -61,8 +61,10 @@ func BenchmarkCold(b *testing.B) {
 
 func BenchmarkLargeWorkspace(b *testing.B) {
 	empty, full := repository(b, 0), repository(b, 100_000)
-	m := medians(10, 10, cold(full, "--", "true"), cold(empty, "--", "true"))
+	lessUndo := func(f *harness.Fixture) func() { return cold(f, append(withoutUndo(f), "--", "true")...) }
+	m := medians(5, 3, cold(full, "--", "true"), cold(empty, "--", "true"), lessUndo(full), lessUndo(empty))
 	ratio(b, "cold run in 100,000 files, against none", m[0], m[1], 1.1)
+	ratio(b, "the same with undo = false", m[2], m[3], 1.1)
 	m = medians(10, 50, execute(full.Serve(), b, "true"), execute(empty.Serve(), b, "true"))
 	ratio(b, "warm exec in 100,000 files, against none", m[0], m[1], 1.1)
 
@@ -73,7 +75,7 @@ func BenchmarkLargeWorkspace(b *testing.B) {
 					timeOf(bulkhead(f, "changes", "diff")), timeOf(bulkhead(f, "changes", "apply"))}[i]
 			}
 		}
-		m = mediansOf(11, 1, step(full), step(empty))
+		m = mediansOf(7, 1, step(full), step(empty))
 		ratio(b, "review in 100,000 files, against none: "+name, m[0], m[1], 2)
 	}
 }

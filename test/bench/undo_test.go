@@ -14,7 +14,7 @@ func project(b *testing.B, files int) *harness.Fixture {
 	f := harness.New(b)
 	f.Shell(fmt.Sprintf(`git init -q; text=$(seq 500)
 		for d in $(seq %d); do mkdir -p src/$d; for n in $(seq 20); do echo "$d/$n $text" > src/$d/$n; done; done
-		git add .; git -c gc.auto=0 -c user.name=bench -c user.email=bench@example.invalid commit -qm all; git gc -q; sleep 1; git status -s`, files/20))
+		git -c core.bigFileThreshold=1 add .; git -c gc.auto=0 -c user.name=bench -c user.email=bench@example.invalid commit -qm all; sleep 1; git status -s`, files/20))
 	return f
 }
 
@@ -36,7 +36,7 @@ func BenchmarkUndo(b *testing.B) {
 		}
 		report(b, size+"its disk", "", fmt.Sprintf("%.0f MiB", kib(".")/1024), kib(f.State()+"/checkpoints")/1024, "MiB", none)
 
-		m := medians(10, 3, cold(f, "--", "true"), cold(f, append(off, "--", "true")...), program(f, "git", "status", "--short"))
+		m := medians(5, 3, cold(f, "--", "true"), cold(f, append(off, "--", "true")...), program(f, "git", "status", "--short"))
 		ratio(b, size+"added to a cold run, against git status", m[0]-m[1], m[2], 1)
 		on := f.Serve()
 		m = medians(20, 25, execute(on, b, "true"), execute(f.Serve(off...), b, "true"))
