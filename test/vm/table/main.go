@@ -11,8 +11,6 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
-	"slices"
-	"strings"
 
 	"bulkhead/policy"
 )
@@ -63,107 +61,4 @@ func load(dir string) (results []result, err error) {
 		results = append(results, r)
 	}
 	return results, nil
-}
-
-const introduction = `# Guarantees by backend and kernel
-
-This page is generated from the conformance suite's results; [the VM matrix](vm-matrix.md) has the
-commands and describes the machines. ` + "`bulkhead doctor`" + ` gives the same table for your own host.
-
-| Cell | Means |
-|---|---|
-| yes | the receipt has the guarantee, and every attempt to break it failed |
-| no | the receipt lists it as missing, and an attempt did break it |
-| refused | Bulkhead refused to run, and named a fix |
-| FAILED | the suite did not pass |
-
-A target named ` + "`…-no-X`" + ` runs under a filter that withholds X, as a container or a hardened host
-does; ` + "`neither`" + ` withholds Landlock and user namespaces, and ` + "`default`" + ` names no backend.
-Targets and machines with the same results share a row or a table. Memory, CPU and pids depend on the
-host's cgroups rather than on the backend: see [Resource limits](limits.md).
-`
-
-func page(results []result) string {
-	var tables groups
-	for _, machine := range distinct(results, func(r result) string { return r.machine }) {
-		own := slices.DeleteFunc(slices.Clone(results), func(r result) bool { return r.machine != machine })
-		version := strings.SplitN(own[0].Kernel+"..", ".", 3)
-		tables.add(fmt.Sprintf("Linux %s.%s\x00%s", version[0], version[1], table(own)), "`"+machine+"`")
-	}
-	text := introduction
-	for _, g := range tables {
-		kernel, body, _ := strings.Cut(g.key, "\x00")
-		text += fmt.Sprintf("\n## %s: %s\n\n%s", kernel, strings.Join(g.names, ", "), body)
-	}
-	return text
-}
-
-func table(results []result) string {
-	columns := slices.DeleteFunc(policy.Guarantees(), policy.Guarantee.IsLimit)
-	var rows groups
-	for _, target := range distinct(results, func(r result) string { return r.Target }) {
-		var users groups
-		for _, r := range results {
-			if r.Target == target {
-				users.add(cells(r, columns), r.User)
-			}
-		}
-		for _, u := range users {
-			name := "`" + target + "`"
-			if len(users) > 1 {
-				name += " (" + u.names[0] + ")"
-			}
-			rows.add(u.key, name)
-		}
-	}
-	text := "| Target | Backend |"
-	for _, g := range columns {
-		text += " `" + string(g) + "` |"
-	}
-	text += "\n|" + strings.Repeat("---|", len(columns)+2) + "\n"
-	for _, row := range rows {
-		text += "| " + strings.Join(row.names, ", ") + " | " + row.key + " |\n"
-	}
-	return text + "\nUsers: " + strings.Join(distinct(results, func(r result) string { return r.User }), " and ") + ".\n"
-}
-
-func cells(r result, columns []policy.Guarantee) string {
-	row := []string{r.Backend}
-	for _, g := range columns {
-		switch {
-		case !r.Passed:
-			row = append(row, "FAILED")
-		case r.Refusal != "":
-			row = append(row, "refused")
-		case r.Enforced[g] != "":
-			row = append(row, "yes")
-		default:
-			row = append(row, "no")
-		}
-	}
-	return strings.Join(row, " | ")
-}
-
-func distinct(results []result, field func(result) string) (values []string) {
-	for _, r := range results {
-		values = append(values, field(r))
-	}
-	slices.Sort(values)
-	return slices.Compact(values)
-}
-
-// groups gathers the names that share a key, in the order in which the keys came.
-type groups []group
-
-type group struct {
-	key   string
-	names []string
-}
-
-func (gs *groups) add(key, name string) {
-	if i := slices.IndexFunc(*gs, func(g group) bool { return g.key == key }); i >= 0 {
-		(*gs)[i].names = append((*gs)[i].names, name)
-	} else {
-		*gs = append(*gs, group{key, []string{name}})
-	}
 }

@@ -9,15 +9,16 @@ import (
 
 func TestOnlyWhatPassedIsClaimed(t *testing.T) {
 	writes := map[policy.Guarantee]string{policy.FSWrite: "mounts"}
-	var results []result
-	for _, machine := range []string{"a", "b"} {
-		results = append(results,
-			result{machine: machine, Kernel: "6.1.0-1", Target: "good", User: "root", Backend: "x", Passed: true, Enforced: writes},
-			result{machine: machine, Kernel: "6.1.0-1", Target: "good", User: "unprivileged", Passed: true, Refusal: "no"},
-			result{machine: machine, Kernel: "6.1.0-1", Target: "bad", User: "root", Backend: "x", Enforced: writes})
-	}
-	text := page(results)
-	for _, want := range []string{"## Linux 6.1: `a`, `b`\n", "| `good` (root) | x | yes | no |", "| `good` (unprivileged) |  | refused |", "| `bad` | x | FAILED |"} {
+	text := page([]result{
+		{machine: "a", Kernel: "6.1.0-1", Target: "runc", Backend: "container", Passed: true},
+		{machine: "b", Kernel: "6.12.3", Target: "runc", Backend: "container", Passed: true, Enforced: writes},
+		{machine: "b", Kernel: "6.12.3", Target: "runsc", Passed: true, Refusal: "no"},
+		{machine: "b", Kernel: "6.12.3", Target: "bubblewrap", Backend: "bubblewrap", Enforced: writes},
+	})
+	for _, want := range []string{
+		"| `fs_write` | not run | not run | not run | not run | not run | yes* | not run |", "| `fs_read` | not run | not run | not run | not run | not run | no |",
+		"`fs_write` is missing on Linux 6.1.", "failed** for `bubblewrap` on `b`",
+	} {
 		if strings.Count(text, want) != 1 {
 			t.Errorf("want %q once in:\n%s", want, text)
 		}
