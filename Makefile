@@ -95,5 +95,5 @@ dist:
 	scripts/dist
 
 test-dist:
-	$(INSTALL) release dist
+	$(INSTALL) test release dist
 	go test -count=1 -tags dist -timeout 30m ./packaging

@@ -45,6 +45,12 @@ func sandboxes(t *testing.T, binary string) {
 	harness.Contains(t, enforced, string(policy.FSWrite), string(policy.Syscalls))
 }
 
+// holdsAnAgent has the real Claude Code do some work under an installed binary, with a mock model and no network.
+func holdsAnAgent(t *testing.T, binary string) {
+	t.Helper()
+	do(t, "..", "env", "BULKHEAD_BIN="+binary, "go", "test", "-count=1", "-tags=tools", "-run=^TestAWholeAgentRunsInside$", "./test/agents")
+}
+
 // buildRelease does what `make dist` does, but writes to out.
 func buildRelease(t *testing.T, version, out string) {
 	t.Helper()
@@ -118,6 +124,7 @@ func TestARelease(t *testing.T) {
 		do(t, out, append(dpkg, "--install", native+".deb")...)
 		harness.Contains(t, do(t, root, root+"/usr/bin/bulkhead", "--version"), version)
 		sandboxes(t, root+"/usr/bin/bulkhead")
+		holdsAnAgent(t, root+"/usr/bin/bulkhead")
 		page := do(t, root, "env", "MANWIDTH=200", "man", "--warnings", "-l", "usr/share/man/man1/bulkhead.1.gz")
 		if harness.Contains(t, page, version, "bulkhead audit verify", "--token-file FILE", "EXIT STATUS"); strings.Contains(page, "warning:") {
 			t.Error(page)
@@ -151,4 +158,5 @@ func TestGoInstallFromAClone(t *testing.T) {
 		t.Fatal(err)
 	}
 	sandboxes(t, scratch+"/bin/bulkhead")
+	holdsAnAgent(t, scratch+"/bin/bulkhead")
 }

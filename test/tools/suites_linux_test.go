@@ -30,10 +30,13 @@ func goSuite(pkg string) suite {
 }
 
 // pythonRunner gives each success a line of its own, since the tests' children write into the middle of unittest's.
+// It leaves out the tests of VSOCK, which is no loopback, and on which they hang in some virtual machines.
 const pythonRunner = `import unittest
 class Result(unittest.TextTestResult):
     def addSuccess(self, test): print("\npassed", test.id(), flush=True)
-unittest.main(module=None, testRunner=unittest.TextTestRunner(resultclass=Result))`
+class Loader(unittest.TestLoader):
+    def getTestCaseNames(self, case): return [] if "VSOCK" in case.__name__ else super().getTestCaseNames(case)
+unittest.main(module=None, testLoader=Loader(), testRunner=unittest.TextTestRunner(resultclass=Result))`
 
 var passedLine = regexp.MustCompile(`(?m)^passed (\S+)`)
 
