@@ -57,7 +57,7 @@ func (a *allowed) covers(r route) bool {
 	}
 	refused := func(addr netip.Addr) bool { return !a.hosts.CheckResolved(addr, r.to.port).Allowed }
 	isName := fixedAddresses(r.to.host) == nil
-	return a.hosts.Check(r.to.host, r.to.port).Allowed && !(isName && slices.ContainsFunc(r.addrs, refused))
+	return a.hosts.Check(r.to.host, r.to.port).Allowed && (!isName || !slices.ContainsFunc(r.addrs, refused))
 }
 
 // track keeps a new connection on record until it closes. It closes one whose grant went while it was being dialled.

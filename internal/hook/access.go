@@ -79,7 +79,7 @@ func (g gate) checkPath(a access, path string) error {
 		// The host obeys a protected name even where it is a link to an ordinary file.
 		return cmp.Or(g.checkWrite(resolved), g.checkWrite(filepath.Clean(path)), g.checkSecrets(resolved, ""))
 	}
-	if info, err := os.Stat(resolved); a.kind == reads && (err != nil || info.IsDir()) {
+	if info, _ := os.Stat(resolved); a.kind == reads && (info == nil || info.IsDir()) {
 		return nil
 	}
 	if a.kind == searches {
@@ -104,7 +104,7 @@ func (g gate) refusal(verdict denials.Verdict) error {
 // isClientsOwn reports whether a path is in one of the client's places.
 func (g gate) isClientsOwn(path, resolved string, write bool) bool {
 	for _, place := range g.places {
-		if !filepath.IsAbs(place.dir) || (write && !(place.takesNotes && strings.HasSuffix(resolved, ".md"))) {
+		if !filepath.IsAbs(place.dir) || (write && (!place.takesNotes || !strings.HasSuffix(resolved, ".md"))) {
 			continue
 		}
 		// Skills are often links to a folder elsewhere. Such a link is the user's, unless commands can write there.
@@ -142,12 +142,12 @@ func (g gate) checkWrite(path string) error {
 // directory that is searched for a pattern.
 func (g gate) checkSecrets(path, pattern string) error {
 	p := g.setup.Policy
-	info, err := os.Stat(path)
+	info, _ := os.Stat(path) // what is absent has no secrets
 	project := p.Workspace
 	if tree := g.setup.Protection.Repository.Tree; policy.Beneath(project, tree) && slices.Contains(p.Read, tree) {
 		project = tree // the workspace is a subdirectory of it
 	}
-	if p.ShowDotenv || err != nil || !(policy.Beneath(path, project) || policy.Beneath(project, path)) {
+	if p.ShowDotenv || info == nil || (!policy.Beneath(path, project) && !policy.Beneath(project, path)) {
 		return nil
 	}
 	files := mask.Dotenv{Skip: func(file string) bool { return !policy.Beneath(file, path) || !mayMatch(pattern, file) }}

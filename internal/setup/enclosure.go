@@ -194,7 +194,7 @@ func Without(client, name, text string) string {
 	for _, c := range Clients("") {
 		isServers := name == filepath.Base(c.Path) || (c.argv && (name == "opencode.json" || name == "opencode.jsonc"))
 		isHooks := name == filepath.Base(c.HookPath) && !c.argv
-		if c.Name != client || !(isServers || isHooks) {
+		if c.Name != client || (!isServers && !isHooks) {
 			continue
 		}
 		d, err := parse(text, c.toml)

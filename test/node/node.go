@@ -25,8 +25,10 @@ const (
 	Conformance Set = "conformance"
 	// Peers are the other sandboxes and shell servers. They are large, and one needs a C++ compiler.
 	Peers Set = "peers"
+)
 
-	// The agents each have a set of their own, since they are large.
+// The agents each have a set of their own, since they are large.
+const (
 	ClaudeCode Set = "claude-code"
 	Codex      Set = "codex"
 	Gemini     Set = "gemini"
