@@ -21,13 +21,13 @@ if [ ! -e /etc/bulkhead-test-guest ]; then
 fi
 
 install_programs() {
-	if hash bwrap git runc crun setpriv 2>/dev/null; then
+	if hash bwrap git runc crun setpriv curl 2>/dev/null; then
 		return
 	elif hash dnf 2>/dev/null; then
-		dnf install -y bubblewrap git runc crun util-linux
+		dnf install -y bubblewrap git runc crun curl util-linux
 	else
 		apt-get update
-		DEBIAN_FRONTEND=noninteractive apt-get install -y bubblewrap git runc crun dbus-user-session
+		DEBIAN_FRONTEND=noninteractive apt-get install -y bubblewrap git runc crun curl dbus-user-session
 	fi
 }
 
@@ -134,4 +134,9 @@ for package in "${packages[@]}"; do
 		verdict=FAIL status=1
 	printf '%s\t%s\t%ds\n' "$verdict" "$package" $((SECONDS - start))
 done
+if [ "$cgroups" = systemd ]; then
+	verdict='ok  '
+	bash "$stage/service.sh" "$stage" || verdict=FAIL status=1
+	printf '%s\tbulkhead.service\n' "$verdict"
+fi
 exit $status

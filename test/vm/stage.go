@@ -26,7 +26,7 @@ func stage(ctx context.Context, dir string, rows []row, o options) error {
 	}
 	slices.Sort(packages)
 
-	steps := [][]string{{"cp", "vagrant/guest.sh", dir}}
+	steps := [][]string{{"cp", "-R", "vagrant/guest.sh", "vagrant/service.sh", "deploy/systemd", dir}}
 	if exists("cmd/bulkhead") {
 		steps = append(steps, []string{"go", "build", "-buildvcs=false", "-o", filepath.Join(dir, "bin/bulkhead"), "./cmd/bulkhead"})
 	}
@@ -59,7 +59,7 @@ func buildRoot(ctx context.Context, dir string, rows []row, o options) error {
 	}
 	wanted := []string{"bubblewrap", "git", "runc", "crun", "busybox-static"}
 	if slices.ContainsFunc(rows, func(r row) bool { return r.Cgroups == "systemd" }) {
-		wanted = append(wanted, "systemd", "dbus", "dbus-user-session")
+		wanted = append(wanted, "systemd", "dbus", "dbus-user-session", "curl")
 	}
 	for _, r := range rows {
 		wanted = append(wanted, confiners[r.Confine]...)
