@@ -25,7 +25,6 @@ import (
 	"bulkhead/internal/grants"
 	"bulkhead/internal/mounts"
 	"bulkhead/internal/sandbox"
-	"bulkhead/internal/shell"
 	"bulkhead/internal/workspace"
 	"bulkhead/policy"
 )
@@ -60,12 +59,6 @@ func Names() (names []string) {
 	return names
 }
 
-// terminalVariables tell a client what its terminal can do.
-var terminalVariables = []string{
-	"TERM_PROGRAM", "TERM_PROGRAM_VERSION", "TERMINAL_EMULATOR", "COLORFGBG", "FORCE_COLOR", "VTE_VERSION", "KONSOLE_VERSION",
-	"KITTY_WINDOW_ID", "WT_SESSION", "TMUX", "TMUX_PANE", "STY", "ZELLIJ", "SSH_TTY",
-}
-
 // preparation is one client being fitted to one workspace.
 type preparation struct {
 	client *client
@@ -78,6 +71,8 @@ type preparation struct {
 	env map[string]string
 	// saved are the user's saved grants for the workspace.
 	saved []grants.Grant
+	// letIn are the real paths that the user has granted for reading, which hold even for a file with a login.
+	letIn []string
 
 	// These are what the client's prepare adds.
 	sources  map[string]credentials.Source
@@ -85,6 +80,8 @@ type preparation struct {
 	needs    []backends.Denial
 	paths    []serverPath
 	warnings []string
+	// hasHooksAfterCalls means that a call may go on changing files after its end was reported.
+	hasHooksAfterCalls bool
 }
 
 // Prepare finds a client, furnishes the private home for it, and changes c so that the client can run there.
@@ -103,6 +100,7 @@ func Prepare(name string, c *engine.Config) (*Agent, error) {
 	}
 	defer home.close()
 	p.home = home
+	p.letIn = p.granted(p.policy.Read, grants.Read)
 	p.argv = []string{p.program}
 	p.policy.Lent = map[string]string{}
 	p.policy.Read = append(p.policy.Read, p.self)
@@ -113,6 +111,9 @@ func Prepare(name string, c *engine.Config) (*Agent, error) {
 	p.passVariables()
 	p.keepPathInLoginShells()
 	p.protectSources()
+	for _, name := range home.diverged {
+		p.warnings = append(p.warnings, "~/"+name+" has changed both on the host and in the sandbox; "+p.client.name+" gets the sandbox's")
+	}
 	if err := home.save(); err != nil {
 		return nil, fmt.Errorf("%w; remove %s, or set XDG_CACHE_HOME to a place that you can write", err, home.root.Name())
 	}
@@ -121,15 +122,6 @@ func Prepare(name string, c *engine.Config) (*Agent, error) {
 	c.CredentialSources = p.sources
 	c.Resident = &sandbox.Resident{Variable: relay.SocketVariable, Serve: agent.serve, Denied: agent.noteDenial}
 	return agent, nil
-}
-
-func environment() map[string]string {
-	env := map[string]string{}
-	for _, entry := range os.Environ() {
-		name, value, _ := strings.Cut(entry, "=")
-		env[name] = value
-	}
-	return env
 }
 
 // findPlaces finds the workspace and the programs.
@@ -171,16 +163,20 @@ func (p *preparation) startingDir() string {
 
 // writable lists the real paths that commands can write.
 func (p *preparation) writable() []string {
-	trees := []string{p.policy.Workspace}
-	for _, path := range p.policy.Write {
-		trees = append(trees, mounts.RealPath(p.dirs.Path(path, p.policy.Workspace)))
+	return append(p.granted(p.policy.Write, grants.Write), p.policy.Workspace)
+}
+
+// granted returns the real paths of those in a list of the policy's, and of the saved grants of the same kind.
+func (p *preparation) granted(listed []string, flag grants.Flag) (paths []string) {
+	for _, path := range listed {
+		paths = append(paths, mounts.RealPath(p.dirs.Path(path, p.policy.Workspace)))
 	}
 	for _, grant := range p.saved {
-		if grant.Flag == grants.Write {
-			trees = append(trees, mounts.RealPath(grant.Value))
+		if grant.Flag == flag {
+			paths = append(paths, mounts.RealPath(grant.Value))
 		}
 	}
-	return trees
+	return paths
 }
 
 // protectSources keeps the agent from those of the host's settings that are links into the workspace, as in a repository of
@@ -199,62 +195,16 @@ func (p *preparation) onHost(variable, place string) string {
 // lend shows some of the directories under dir, at the same names under place in the private home.
 func (p *preparation) lend(place, dir string, names ...string) {
 	for _, name := range names {
-		if found, isDir := p.home.find(filepath.Join(dir, name)); found != "" && isDir {
-			p.policy.Lent[filepath.Join(place, name)] = filepath.Join(dir, name)
+		source := filepath.Join(dir, name)
+		if found, isDir := p.home.find(source); found == "" || !isDir {
+			continue
+		}
+		p.policy.Lent[filepath.Join(place, name)] = source
+		if !slices.Contains([]string{"node_modules", "packages", "bin"}, name) { // which are downloads
+			p.hideLoginsIn(source)
+		}
+		if dir != filepath.Join(p.dirs.Home, place) { // settings name what is in it by its path on the host
+			p.policy.Read = append(p.policy.Read, source)
 		}
 	}
 }
-
-// set gives the client a variable, unless the operator has.
-func (p *preparation) set(name, value string) {
-	if _, stated := p.policy.Env[name]; !stated {
-		p.policy.Env[name] = value
-	}
-}
-
-// movers name directories of the host. Inside, each client finds its files at the usual place.
-var movers = []string{"CLAUDE_CONFIG_DIR", "CODEX_HOME", "CODEX_SQLITE_HOME", "GEMINI_CLI_HOME", "OPENCODE_DB", "OPENCODE_CONFIG_DIR", "OPENCODE_CONFIG"}
-
-// passVariables carries the client's own variables over, less their logins.
-func (p *preparation) passVariables() {
-	for name, value := range p.env {
-		isOwn := slices.ContainsFunc(p.client.variables, func(prefix string) bool { return strings.HasPrefix(name, prefix) })
-		if isOwn && !slices.Contains(movers, name) && withoutLogin(name, value) == value {
-			p.set(name, value)
-		}
-	}
-}
-
-// keepPathInLoginShells is for clients that run commands in a login shell. The system's profile resets PATH there, and the
-// user's own, which would mend that, is not in the private home.
-func (p *preparation) keepPathInLoginShells() {
-	const profile = "# Written by `bulkhead agent`.\nPATH=${BULKHEAD_PATH:-$PATH}\n[ ! -f ~/.profile ] || . ~/.profile\n"
-	p.set("BULKHEAD_PATH", cmp.Or(p.policy.Env["PATH"], os.Getenv("PATH")))
-	for _, name := range []string{".bash_profile", ".zprofile"} {
-		if p.home.version(name) == "" {
-			p.home.put(name, profile, 0o600)
-		}
-	}
-}
-
-// hookCommand is the command line of the hook for an event.
-func (p *preparation) hookCommand(event string) string {
-	return shell.Join([]string{p.self, relay.Arg, event})
-}
-
-// addHooks adds a hook for each event, by the client's name for it, and takes out those of an earlier start. It returns the
-// position of each in its list.
-func (p *preparation) addHooks(settings tree, events map[string]string, timeout int) (positions map[string]int) {
-	positions = map[string]int{}
-	hooks := settings.make("hooks")
-	for name, event := range events {
-		groups := slices.DeleteFunc(hooks.list(name), func(group any) bool { return strings.Contains(fmt.Sprint(group), " "+relay.Arg+" ") })
-		positions[name] = len(groups)
-		hook := map[string]any{"type": "command", "command": p.hookCommand(event), "timeout": timeout}
-		hooks[name] = append(groups, map[string]any{"hooks": []any{hook}})
-	}
-	return positions
-}
-
-// hookSeconds is how long a client waits for a hook, which may be asking a person.
-const hookSeconds = 600

@@ -256,3 +256,77 @@ func FuzzHookInput(f *testing.F) {
 		}
 	})
 }
+
+func TestAClientGetsItsVariablesLessLoginsAndAnOuterAgents(t *testing.T) {
+	for _, c := range []struct{ client, name, value, kept string }{
+		{"claude", "CLAUDE_CODE_MAX_OUTPUT_TOKENS", "9000", "9000"},
+		{"claude", "ANTHROPIC_CUSTOM_HEADERS", "X-Team: blue\nX-Gateway-Key: dummy", "X-Team: blue"},
+		{"claude", "CLAUDE_CODE_SESSION_ID", "dummy", ""},
+		{"claude", "CLAUDE_CODE_TMPDIR", "/dummy", ""},
+		{"codex", "CODEX_SANDBOX_NETWORK_DISABLED", "1", ""},
+		{"opencode", "OPENCODE_CONFIG_CONTENT", `{"model": "a/b", "provider": {"openai": {"options": {"apiKey": "dummy"}}}}`, "a/b"},
+	} {
+		t.Run(c.name, func(t *testing.T) {
+			m := newMachine(t)
+			t.Setenv(c.name, c.value)
+			m.prepare(c.client)
+			if got := m.config.Policy.Env[c.name]; !strings.Contains(got, c.kept) || strings.Contains(got, "dummy") || (c.kept == "" && got != "") {
+				t.Errorf("got %q", got)
+			}
+			m.must(engine.Check(m.config))
+		})
+	}
+}
+
+func TestTheSettingsThatOpencodesVariableNamesAreCarried(t *testing.T) {
+	m := newMachine(t)
+	m.write(".config/opencode/opencode.jsonc", `{"model": "usual", "theme": "dark"}`)
+	t.Setenv("OPENCODE_CONFIG", m.write("work.json", `{"model": "named"}`))
+	m.prepare("opencode")
+	if got := m.inside(".config/opencode/opencode.jsonc"); !strings.Contains(got, "named") || !strings.Contains(got, "dark") {
+		t.Error(got)
+	}
+}
+
+func TestAProxyInAClientsDotenvIsOursToUse(t *testing.T) {
+	m := newMachine(t)
+	t.Setenv("HTTPS_PROXY", "")
+	m.must(os.Unsetenv("HTTPS_PROXY"))
+	m.write(".codex/.env", "HTTPS_PROXY=http://proxy.mock.test:3128\n")
+	m.prepare("codex")
+	if inside := m.config.Policy.Env["HTTPS_PROXY"]; inside != "" || os.Getenv("HTTPS_PROXY") == "" {
+		t.Errorf("inside it is %q, and ours is %q", inside, os.Getenv("HTTPS_PROXY"))
+	}
+}
+
+func TestAConversationLosesTheKeyAndSaysOnceThatItHasDiverged(t *testing.T) {
+	m := newMachine(t)
+	const key = "dummy-key-0123456789"
+	t.Setenv("ANTHROPIC_API_KEY", key)
+	conversation := ".claude/projects/" + claudeSlug(m.project) + "/a.jsonl"
+	m.write(conversation, "env printed "+key)
+	m.prepare("claude")
+	if got := m.inside(conversation); !strings.HasPrefix(got, "env printed") || strings.Contains(got, key) {
+		t.Error(got)
+	}
+	m.write(conversation, "on the host")
+	m.write(m.private(conversation), "inside")
+	first, second := m.prepare("claude").Warnings, m.prepare("claude").Warnings
+	if !strings.Contains(fmt.Sprint(first), conversation) || len(second) > 0 || m.inside(conversation) != "inside" {
+		t.Errorf("%q, then %q", first, second)
+	}
+}
+
+func TestAScriptHasATokenOnlyIfItLooksAndIsLabelledSo(t *testing.T) {
+	for text, want := range map[string]bool{
+		`curl -H "Authorization: Bearer dummy0aB1cD2eF3gH4iJ5kL6" x`: true,
+		`echo sk-ant-api03-dummy0aB1cD2eF3gH4iJ5kL6`:                 true,
+		`TOKEN=$(jq -r .accessToken "$file")`:                        false,
+		`git diff 4b825dc642cb6eb9a060e54bf8d69288fbee4904`:          false,
+		`grep -E 'sk-ant-[a-zA-Z0-9]{20,}|password='`:                false,
+	} {
+		if hasToken(text) != want {
+			t.Errorf("%s: want %v", text, want)
+		}
+	}
+}

@@ -116,7 +116,9 @@ func (a *Agent) serve(ctx context.Context, conn io.ReadWriter) {
 		}
 	case relay.After:
 		a.engine.EndCall(a.job, in.call(), in.errorText())
-		a.rest(ctx, 1)
+		if !a.prepared.hasHooksAfterCalls { // otherwise the call lasts until the next one, or the end of the turn
+			a.rest(ctx, 1)
+		}
 		if news := a.takeNews(); news != "" {
 			output = in.news(news)
 		}

@@ -58,16 +58,21 @@ func prepareClaude(p *preparation) error {
 	}
 	p.noteProjectServers(".mcp.json", "mcpServers")
 	p.copyClaudePrompts(dir, projects)
+	p.lend(".claude", dir, "agents", "commands", "hooks", "output-styles", "plugins", "rules", "scripts", "skills", "themes", "workflows")
+	p.fitHooks(settings, "PostToolUse", ".claude/settings.json", ".claude/settings.local.json")
+	if os.Getenv("CLAUDE_CONFIG_DIR") != "" {
+		expandInCommands(settings.tree, "CLAUDE_CONFIG_DIR", dir)
+	}
 	p.carry(".claude.json", state, nil)
 	p.carry(".claude/settings.json", settings, func(settings tree) {
 		p.addHooks(settings, map[string]string{
-			"PreToolUse": relay.Before, "PostToolUse": relay.After, "PostToolUseFailure": relay.After, "Stop": relay.Idle,
+			"PreToolUse": relay.Before, "PostToolUse": relay.After, "PostToolUseFailure": relay.After,
+			"Stop": relay.Idle, "UserPromptSubmit": relay.Idle, // a turn that the person interrupts has no Stop
 		}, hookSeconds)
 		settings.make("sandbox")["enabled"] = false
 	})
 	p.home.watched = append(p.home.watched, ".claude/settings.json")
 	p.home.copyInstructions(".claude", dir, append([]string{"keybindings.json"}, authored...)...)
-	p.lend(".claude", dir, "agents", "commands", "hooks", "output-styles", "plugins", "rules", "scripts", "skills", "themes", "workflows")
 
 	p.set("DISABLE_AUTOUPDATER", "1")
 	p.set("IS_SANDBOX", "1") // without which root may not skip permissions
@@ -156,6 +161,7 @@ func (p *preparation) logInToClaude(dir string, settings, state settingsFile) er
 	for _, variable := range []string{"ANTHROPIC_API_KEY", "ANTHROPIC_AUTH_TOKEN", "CLAUDE_CODE_OAUTH_TOKEN"} {
 		p.addKey(host, variable, p.env[variable])
 	}
+	p.carryClaudeHeaders(host, settings)
 	carryKeyAnswer(state.at("customApiKeyResponses"), p.env["ANTHROPIC_API_KEY"])
 	if key := state.stated().text("primaryApiKey"); key != "" {
 		state.tree["primaryApiKey"] = p.addKey(host, variableFor("claude", "key"), key)
@@ -185,11 +191,31 @@ func (p *preparation) logInToClaude(dir string, settings, state settingsFile) er
 	return nil
 }
 
-// takeNetworkSettings moves a company's proxy and authority from the client's settings to our own environment. Inside they
-// would replace ours, which is the only way out.
+// carryClaudeHeaders passes on the headers that a gateway wants, with a credential for each that is a login.
+func (p *preparation) carryClaudeHeaders(host string, settings settingsFile) {
+	const variable = "ANTHROPIC_CUSTOM_HEADERS"
+	headers := tree{}
+	for line := range strings.Lines(p.env[variable]) {
+		if name, value, isHeader := strings.Cut(line, ":"); isHeader {
+			headers[strings.TrimSpace(name)] = strings.TrimSpace(value)
+		}
+	}
+	if len(headers) == 0 {
+		return
+	}
+	p.addHeaders(host, "claude", headers)
+	var lines []string
+	for _, name := range headers.keys() {
+		lines = append(lines, name+": "+headers.text(name))
+	}
+	p.set(variable, strings.Join(lines, "\n"))
+	delete(settings.at("env"), variable)
+}
+
+// takeNetworkSettings moves a company's proxy and authority from the client's settings to our own environment.
 func takeNetworkSettings(settings settingsFile) (err error) {
 	for _, name := range settings.at("env").keys() {
-		if !slices.Contains([]string{"HTTP_PROXY", "HTTPS_PROXY", "NO_PROXY", "NODE_EXTRA_CA_CERTS"}, strings.ToUpper(name)) {
+		if !isNetworkVariable(name) {
 			continue
 		}
 		if settings.trusted {

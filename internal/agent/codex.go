@@ -42,6 +42,11 @@ func prepareCodex(p *preparation) error {
 	p.prepareServers(settings.at("mcp_servers"), settings.trusted)
 	p.noteProjectServers(".codex/config.toml", "mcp_servers")
 
+	p.lend(".codex", dir, "agents", "hooks", "plugins", "prompts", "rules", "skills", "themes")
+	p.lend(".agents", filepath.Join(p.dirs.Home, ".agents"), "skills")
+	p.fitHooks(settings, "PostToolUse", ".codex/config.toml")
+	p.fitHooks(hooks, "PostToolUse", ".codex/hooks.json")
+
 	events := map[string]string{"PreToolUse": relay.Before, "PostToolUse": relay.After, "Stop": relay.Idle}
 	usesPlugins := len(settings.at("plugins")) > 0 && settings.at("features")["plugins"] != false
 	var positions map[string]int
@@ -66,8 +71,6 @@ func prepareCodex(p *preparation) error {
 	if p.home.copyHistory(".codex/sessions", filepath.Join(dir, "sessions"), p.isCodexSessionHere) {
 		p.retireCodexIndex()
 	}
-	p.lend(".codex", dir, "agents", "hooks", "plugins", "prompts", "rules", "skills", "themes")
-	p.lend(".agents", filepath.Join(p.dirs.Home, ".agents"), "skills")
 
 	p.argv = append(p.argv, "-c", "sandbox_mode=danger-full-access")
 	return nil
@@ -198,6 +201,7 @@ func (p *preparation) logInToCodexProvider(name string, provider tree) error {
 	}
 	if auth := provider.at("auth"); auth.text("command") != "" {
 		helper := policy.Credential{Host: host, Variable: variableFor(name, "helper"), Command: append(auth.texts("command"), auth.texts("args")...)}
+		p.withholdHelper(helper.Command...)
 		auth["command"], auth["args"] = "echo", []any{p.addCredential(helper, nil)}
 		delete(auth, "cwd")
 	}

@@ -32,6 +32,9 @@ func prepareGemini(p *preparation) error {
 	}
 	p.prepareServers(settings.at("mcpServers"), settings.trusted)
 	p.noteProjectServers(".gemini/settings.json", "mcpServers")
+	p.lend(".gemini", dir, "agents", "commands", "extensions", "hooks", "policies", "skills")
+	p.lend(".agents", filepath.Join(p.dirs.Home, ".agents"), "skills")
+	p.fitHooks(settings, "AfterTool", ".gemini/settings.json")
 	p.carry(".gemini/settings.json", settings, func(settings tree) {
 		p.addHooks(settings, map[string]string{"BeforeTool": relay.Before, "AfterTool": relay.After, "AfterAgent": relay.Idle}, hookSeconds*1000)
 		settings.make("hooksConfig")["notifications"] = false
@@ -42,11 +45,6 @@ func prepareGemini(p *preparation) error {
 	})
 	p.home.watched = append(p.home.watched, ".gemini/settings.json")
 	p.home.copyInstructions(".gemini", dir, append([]string{"keybindings.json"}, authored...)...)
-	p.lend(".gemini", dir, "agents", "commands", "extensions", "hooks", "policies", "skills")
-	p.lend(".agents", filepath.Join(p.dirs.Home, ".agents"), "skills")
-	if p.policy.Lent[".gemini/extensions"] != "" { // an extension keeps its logins beside its code
-		p.policy.Hidden = append(p.policy.Hidden, mounts.Quote(mounts.RealPath(dir+"/extensions"))+"/*/.env")
-	}
 	return p.carryPlain(".gemini", dir, "trustedFolders.json", "trusted_hooks.json", "google_accounts.json", "state.json", "mcp-server-enablement.json")
 }
 

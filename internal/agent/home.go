@@ -11,6 +11,7 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+	"strings"
 	"syscall"
 
 	"bulkhead/internal/atomicfile"
@@ -27,7 +28,11 @@ type home struct {
 	before, now map[string]stamp
 	// watched are the copies that a person would expect the host to follow, and exposed their sources that commands can write.
 	watched, exposed []string
-	err              error // the first
+	// withheld are real paths that are never copied, and logins are texts that are blanked in each copy.
+	withheld, logins []string
+	// diverged are the conversations that have gone on both here and on the host.
+	diverged []string
+	err      error // the first
 }
 
 // stamp says what a file of the private home was made from.
@@ -47,6 +52,8 @@ const (
 	stampVersion = 1
 	// mostRead bounds what is read of a file that a command can write.
 	mostRead = 64 << 20
+	// shortestLogin keeps a key such as "ollama" from being taken for a secret.
+	shortestLogin = 16
 )
 
 func openHome(dir, client string, writable []string) (*home, error) {
@@ -118,17 +125,37 @@ func (h *home) version(name string) string {
 	return versionOf(info)
 }
 
+// hasNoLinkTo reports whether a name can be written without passing through a link, such as one to a toolchain.
+func (h *home) hasNoLinkTo(name string) bool {
+	for ; name != "."; name = filepath.Dir(name) {
+		if info, err := h.root.Lstat(name); err == nil && info.Mode().Type() == fs.ModeSymlink {
+			return false
+		}
+	}
+	return true
+}
+
 func versionOf(info fs.FileInfo) string {
 	return fmt.Sprint(info.Size(), " ", info.ModTime().UnixNano())
 }
 
-// find returns the real path of something on the host, or "" if it is absent or a planted link leads it astray.
-func (h *home) find(path string) (found string, isDir bool) {
+// look returns the real path of something on the host, or "" if it is absent or a planted link leads it astray.
+func (h *home) look(path string) (found string, isDir bool) {
 	found, isDir, _ = mounts.Resolve(path, h.writable)
-	if policy.BeneathAny(found, h.writable) && !slices.Contains(h.exposed, found) {
-		h.exposed = append(h.exposed, found)
-	}
 	return found, isDir
+}
+
+// find is look for something that the client on the host obeys, and which commands must therefore not change.
+func (h *home) find(path string) (found string, isDir bool) {
+	found, isDir = h.look(path)
+	h.noteExposed(found)
+	return found, isDir
+}
+
+func (h *home) noteExposed(path string) {
+	if policy.BeneathAny(path, h.writable) && !slices.Contains(h.exposed, path) {
+		h.exposed = append(h.exposed, path)
+	}
 }
 
 // readHost returns the text of a file of the host's, and whether only the user can have written it. One that is absent is empty.
@@ -148,13 +175,31 @@ func (h *home) isStale(name, from string) (stale, changed bool) {
 	return present == "" || last.From != from, present != "" && present != last.Written
 }
 
+func (h *home) noteLogins(logins ...string) {
+	for _, login := range logins {
+		if len(login) >= shortestLogin {
+			h.logins = append(h.logins, login)
+		}
+	}
+}
+
+// blank takes the client's own logins out of a text. A conversation has one if a command on the host has ever printed it.
+// The length stays, as a database needs.
+func (h *home) blank(data []byte) string {
+	text := string(data)
+	for _, login := range h.logins {
+		text = strings.ReplaceAll(text, login, strings.Repeat("x", len(login)))
+	}
+	return text
+}
+
 func (h *home) copy(name, source string, info fs.FileInfo) {
 	data, err := os.ReadFile(source)
 	if errors.Is(err, fs.ErrNotExist) { // a client on the host has just removed it
 		return
 	}
 	h.err = cmp.Or(h.err, err)
-	h.put(name, string(data), info.Mode().Perm()|0o600)
+	h.put(name, h.blank(data), info.Mode().Perm()|0o600)
 	_ = h.root.Chtimes(name, info.ModTime(), info.ModTime()) // it only orders the list of conversations
 	h.now[name] = stamp{From: versionOf(info), Written: h.version(name)}
 }
@@ -169,10 +214,13 @@ func (h *home) copyInstructions(place, dir string, patterns ...string) {
 		}
 		source, _ := h.find(filepath.Join(dir, entry.Name()))
 		info, err := os.Stat(source)
-		if err != nil || !info.Mode().IsRegular() {
+		if err != nil || !info.Mode().IsRegular() || (isScript(entry.Name()) && h.holdsLogin(source)) {
 			continue
 		}
 		name := filepath.Join(place, entry.Name())
+		if slices.Contains(h.watched, name) { // a hook's script has been copied already
+			continue
+		}
 		h.watched = append(h.watched, name)
 		if stale, changed := h.isStale(name, versionOf(info)); stale {
 			if changed {
@@ -210,6 +258,9 @@ func (h *home) copyHistory(place, dir string, belongs func(path string) bool) (c
 			if _, changed := h.isStale(name, versionOf(info)); !changed {
 				h.copy(name, path, info)
 				copied = true
+			} else if last.From != "" && slices.Contains([]string{".jsonl", ".md"}, filepath.Ext(name)) { // and not a cache
+				h.now[name] = stamp{From: versionOf(info), Written: last.Written} // so that it is said once
+				h.diverged = append(h.diverged, name)
 			}
 		}
 		return nil

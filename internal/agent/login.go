@@ -14,7 +14,6 @@ import (
 	"mvdan.cc/sh/v3/shell"
 
 	"bulkhead/internal/credentials"
-	"bulkhead/internal/mask"
 	"bulkhead/internal/mounts"
 	"bulkhead/policy"
 )
@@ -54,6 +53,7 @@ func (p *preparation) addCredential(c policy.Credential, source credentials.Sour
 
 // addKey adds a credential for a key, unless that is empty, and returns its placeholder or "".
 func (p *preparation) addKey(host, variable, key string) string {
+	p.home.noteLogins(key)
 	switch name := p.credentialName(variable); {
 	case name != "" && p.sources[name] == nil: // the operator's own
 		return p.offerValue(variable, key)
@@ -73,9 +73,10 @@ func fixed(secret string) credentials.Source {
 func (p *preparation) addHelper(host, variable, commandLine string) string {
 	// As words, the program can be checked not to be one that a sandbox wrote.
 	argv, err := shell.Fields(commandLine, os.Getenv)
-	if err != nil || len(argv) == 0 {
+	if err != nil || len(argv) == 0 || strings.Contains(argv[0], "=") {
 		argv = []string{"sh", "-c", commandLine}
 	}
+	p.withholdHelper(slices.Concat(p.wordsIn(commandLine)...)...)
 	return p.addCredential(policy.Credential{Host: host, Variable: variable, Command: argv}, nil)
 }
 
@@ -103,24 +104,6 @@ func (p *preparation) offerValue(variable, value string) string {
 		p.sources[name] = fixed(value)
 	}
 	return credentials.FilePlaceholder(name)
-}
-
-// loadDotenv adds the variables of a client's own .env file to those that it would have, and passes on all but the logins.
-func (p *preparation) loadDotenv(path string) error {
-	text, trusted, err := p.home.readHost(path)
-	if !trusted {
-		return err
-	}
-	for name, value := range mask.Variables(text) {
-		if _, isSet := p.env[name]; isSet {
-			continue
-		}
-		p.env[name] = value
-		if withoutLogin(name, value) == value {
-			p.set(name, value)
-		}
-	}
-	return err
 }
 
 // warnOfNoLogin is for a client that has no credential. A login that was made inside would be in reach of every command.

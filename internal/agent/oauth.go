@@ -57,6 +57,7 @@ func publicClient(id string) func() (map[string]string, error) {
 // is s.file, into stand-ins.
 func (p *preparation) addSubscription(variable string, s subscription, file tree, hosts map[string][]string) {
 	tokens := file.at(s.at...)
+	p.home.noteLogins(tokens.text(s.access), tokens.text(s.refresh))
 	for _, host := range slices.Sorted(maps.Keys(hosts)) {
 		tokens[s.access] = p.addCredential(policy.Credential{Host: host, Variable: variable, Allow: hosts[host]}, s.fetch)
 	}

@@ -5,7 +5,7 @@ import (
 	"context"
 	_ "embed" // for the scripts
 	"encoding/json"
-	"maps"
+	"fmt"
 	"os"
 	"path/filepath"
 	"slices"
@@ -36,16 +36,24 @@ func prepareOpencode(p *preparation) error {
 	dir := filepath.Join(p.onHost("XDG_CONFIG_HOME", ".config"), "opencode")
 	data := filepath.Join(p.onHost("XDG_DATA_HOME", ".local/share"), "opencode")
 	cache := filepath.Join(p.onHost("XDG_CACHE_HOME", ".cache"), "opencode")
-	var files []settingsFile
-	for _, name := range []string{"config.json", "opencode.json", "opencode.jsonc"} {
-		file, err := p.readSettings(filepath.Join(dir, name))
-		if err != nil {
-			return err
-		}
-		files = append(files, file)
-	}
-	if err := p.logInToOpencode(data, cache, files); err != nil {
+	files, err := p.readOpencodeSettings(dir)
+	if err != nil {
 		return err
+	}
+	inline, err := p.readOpencodeVariable()
+	if err != nil {
+		return err
+	}
+	if err := p.logInToOpencode(data, cache, append(files, inline)); err != nil {
+		return err
+	}
+	if len(inline.tree) > 0 {
+		p.prepareServers(inline.at("mcp"), true)
+		p.screen(inline.tree, scope{owner: inline.path, trusted: true})
+		p.set(inline.path, inline.format.encode(inline.tree))
+	}
+	if os.Getenv("OPENCODE_CONFIG_DIR") != "" {
+		p.warnings = append(p.warnings, "what is in OPENCODE_CONFIG_DIR stays on the host; move it to "+dir)
 	}
 	for _, file := range files {
 		name := filepath.Join(place, filepath.Base(file.path))
@@ -68,6 +76,39 @@ func prepareOpencode(p *preparation) error {
 	p.copyOpencodeHistory(cmp.Or(os.Getenv("OPENCODE_DB"), "opencode.db"), data)
 	state := filepath.Join(p.onHost("XDG_STATE_HOME", ".local/state"), "opencode")
 	return cmp.Or(p.carryPlain(place, dir, "tui.json", "tui.jsonc"), p.carryPlain(".local/state/opencode", state, "model.json", "kv.json"))
+}
+
+// readOpencodeSettings returns the user's files, of which a later one outranks an earlier. The one that OPENCODE_CONFIG names
+// outranks them all, and is merged into the last.
+func (p *preparation) readOpencodeSettings(dir string) (files []settingsFile, err error) {
+	for _, name := range []string{"config.json", "opencode.json", "opencode.jsonc"} {
+		file, err := p.readSettings(filepath.Join(dir, name))
+		if err != nil {
+			return nil, err
+		}
+		files = append(files, file)
+	}
+	if os.Getenv("OPENCODE_CONFIG") == "" {
+		return files, nil
+	}
+	named, err := p.readSettings(p.onHost("OPENCODE_CONFIG", ""))
+	if err != nil {
+		return nil, err
+	}
+	last := &files[len(files)-1]
+	added, _ := last.format.parse(named.format.encode(named.tree)) // so that it learns the order of the keys
+	last.follow(nil, added)
+	last.trusted = last.trusted && named.trusted
+	return files, nil
+}
+
+// readOpencodeVariable returns the settings that are given as text in a variable, with its name for a path.
+func (p *preparation) readOpencodeVariable() (file settingsFile, err error) {
+	file = settingsFile{path: "OPENCODE_CONFIG_CONTENT", format: formatOf(""), trusted: true}
+	if file.tree, err = file.format.parse(p.env[file.path]); err != nil { // the parser's error could quote a login
+		return file, fmt.Errorf("%s is not a JSON object, so its logins cannot be taken out; mend it or unset it", file.path)
+	}
+	return file, nil
 }
 
 // copyOpencodePlugins copies the user's plugins, which must lie beside their packages, and adds ours.
@@ -99,7 +140,7 @@ func (p *preparation) copyOpencodeHistory(database, data string) {
 		if picked, err := p.exportOpencodeHistory(source); err != nil {
 			p.warnings = append(p.warnings, "the conversations that opencode held on the host are not there: "+err.Error())
 		} else {
-			p.home.put(name, string(picked), 0o600)
+			p.home.put(name, p.home.blank(picked), 0o600)
 			p.home.now[name] = stamp{From: version}
 		}
 	}
@@ -129,125 +170,4 @@ func (p *preparation) exportOpencodeHistory(source string) ([]byte, error) {
 		return nil, err
 	}
 	return os.ReadFile(picked)
-}
-
-// opencodeProvider is what the catalogue says of a provider.
-type opencodeProvider struct {
-	API string
-	Env []string
-}
-
-// opencodeProviders are those whose address is in opencode's code, and not in its catalogue.
-var opencodeProviders = map[string]opencodeProvider{
-	"anthropic":  {"https://api.anthropic.com", []string{"ANTHROPIC_API_KEY"}},
-	"openai":     {"https://api.openai.com", []string{"OPENAI_API_KEY"}},
-	"google":     {"https://generativelanguage.googleapis.com", []string{"GOOGLE_GENERATIVE_AI_API_KEY", "GEMINI_API_KEY"}},
-	"opencode":   {"https://opencode.ai", []string{"OPENCODE_API_KEY"}},
-	"openrouter": {"https://openrouter.ai", []string{"OPENROUTER_API_KEY"}},
-	"groq":       {"https://api.groq.com", []string{"GROQ_API_KEY"}},
-	"mistral":    {"https://api.mistral.ai", []string{"MISTRAL_API_KEY"}},
-	"xai":        {"https://api.x.ai", []string{"XAI_API_KEY"}},
-	"deepseek":   {"https://api.deepseek.com", []string{"DEEPSEEK_API_KEY"}},
-	"cerebras":   {"https://api.cerebras.ai", []string{"CEREBRAS_API_KEY"}},
-}
-
-// findOpencodeProvider reads the catalogue, which is large, only for a provider that is not a usual one.
-func (p *preparation) findOpencodeProvider(id, cache string) opencodeProvider {
-	if provider, usual := opencodeProviders[id]; usual {
-		return provider
-	}
-	var catalogue map[string]opencodeProvider
-	if text, trusted, _ := p.home.readHost(filepath.Join(cache, "models.json")); trusted {
-		_ = json.Unmarshal([]byte(text), &catalogue) // without it the provider is unknown
-	}
-	return catalogue[id]
-}
-
-func (p *preparation) logInToOpencode(data, cache string, files []settingsFile) error {
-	logins, err := p.readSettings(filepath.Join(data, "auth.json"))
-	if err != nil {
-		return err
-	}
-	ids := append(logins.stated().keys(), slices.Collect(maps.Keys(opencodeProviders))...)
-	for _, file := range files {
-		ids = append(ids, file.stated().at("provider").keys()...)
-	}
-	slices.Sort(ids)
-	var kept []string
-	for _, id := range slices.Compact(ids) {
-		provider := p.findOpencodeProvider(id, cache)
-		host, err := p.logInToOpencodeProvider(id, provider, files)
-		if err != nil {
-			return err
-		}
-		if p.carryOpencodeLogin(id, host, logins) {
-			kept = append(kept, id)
-		}
-	}
-	logins.keepOnly(kept...)
-	p.writeLogin(".local/share/opencode/auth.json", logins)
-	if len(p.policy.Net.Credentials)+len(p.policy.Net.AllowHosts) == 0 { // its makers' free models need no login
-		p.policy.Net.AllowHosts = []string{"opencode.ai"}
-	}
-	return nil
-}
-
-// logInToOpencodeProvider deals with a provider's logins in settings and variables, and returns its host or "".
-func (p *preparation) logInToOpencodeProvider(id string, provider opencodeProvider, files []settingsFile) (host string, err error) {
-	address := p.env[strings.ToUpper(id)+"_BASE_URL"]
-	if address != "" {
-		p.set(strings.ToUpper(id)+"_BASE_URL", address)
-	}
-	for _, file := range files {
-		stated := file.stated().at("provider", id)
-		address = cmp.Or(stated.at("options").text("baseURL"), stated.text("api"), address)
-		provider.Env = append(stated.texts("env"), provider.Env...)
-	}
-	if match := reference().FindStringSubmatch(address); match != nil && match[2] != "" {
-		address = p.env[match[2]]
-		p.set(match[2], address)
-	}
-	if address != "" {
-		host, err = p.reach(address)
-	} else {
-		host, _ = hostOf(provider.API) // the catalogue has none for a cloud's signed requests
-	}
-	if host == "" {
-		return "", err
-	}
-	for _, variable := range provider.Env {
-		p.addKey(host, variable, p.env[variable])
-	}
-	for _, file := range files {
-		options := file.stated().at("provider", id, "options")
-		if key := options.text("apiKey"); key != "" {
-			options["apiKey"] = p.addSetting(host, variableFor(id, "setting"), key)
-		}
-		p.addHeaders(host, id, options.at("headers"))
-	}
-	return host, nil
-}
-
-// carryOpencodeLogin turns what `opencode auth login` stored for a provider into a stand-in, and reports whether it could.
-func (p *preparation) carryOpencodeLogin(id, host string, logins settingsFile) bool {
-	login := logins.stated().at(id)
-	switch kind := login.text("type"); {
-	case login == nil:
-		return false
-	case kind == "api" && host != "":
-		login.keepOnly("type", "key")
-		login["key"] = p.addKey(host, variableFor(id, "key"), login.text("key"))
-	case kind == "oauth" && id == "openai":
-		p.addSubscription(variableFor(id, "login"), subscription{
-			file: logins.path, at: []string{id}, access: "access", refresh: "refresh", expiry: "expires",
-			tokenURL: "https://auth.openai.com/oauth/token", application: publicClient(openAIClientID), asForm: true,
-		}, logins.tree, map[string][]string{"chatgpt.com:443": chatGPTRequests})
-	case kind == "oauth" && id == "github-copilot" && login.text("enterpriseUrl") == "": // its token does not expire
-		login["refresh"] = p.addKey("api.githubcopilot.com:443", variableFor(id, "login"), login.text("refresh"))
-		login["access"] = login["refresh"]
-	default:
-		p.warnings = append(p.warnings, "opencode's login for "+id+" stays on the host, since it is of a kind that the proxy cannot add; use an API key")
-		return false
-	}
-	return true
 }

@@ -27,12 +27,20 @@ const rows = {
   __drizzle_migrations: "true",
 }
 
+// A conversation can go on on the host after it was copied, so a row may be there already.
+function keepingTheLater(table, shared) {
+  const clock = table === "event_sequence" ? '"seq"' : '"time_updated"'
+  if (!shared.includes(clock)) return ""
+  return `on conflict do update set ${shared.map((name) => `${name} = excluded.${name}`)} where excluded.${clock} > ${table}.${clock}`
+}
+
 function copy(db, filtered, workspace) {
   for (const [table, wanted] of Object.entries(rows)) {
     const ours = columns(db, table, "main")
     const shared = columns(db, table, "other").filter((name) => ours.includes(name)).map(quoted)
     if (shared.length === 0 || (!filtered && wanted === "true")) continue
-    const insert = db.query(`insert or ignore into main.${table} (${shared}) select ${shared} from other.${table} where ${filtered ? wanted : "true"}`)
+    const select = `select ${shared} from other.${table} where ${filtered ? wanted : "true"}`
+    const insert = db.query(`insert or ignore into main.${table} (${shared}) ${select} ${keepingTheLater(table, shared)}`)
     filtered && table === "session" ? insert.run(workspace) : insert.run()
   }
 }

@@ -47,12 +47,7 @@ func (p *preparation) screenQuietly(table tree) {
 
 // noteProjectServers notes what the servers in a file of the project's need. The client reads that file itself.
 func (p *preparation) noteProjectServers(name, table string) {
-	root, err := os.OpenRoot(p.policy.Workspace)
-	if err != nil {
-		return
-	}
-	defer root.Close()
-	settings, _ := formatOf(name).parse(readIn(root, name)) // the client will say what is wrong with it
+	settings := p.readProjectSettings(name)
 	for _, server := range settings.at(table).keys() {
 		entry := settings.at(table, server)
 		if address := cmp.Or(entry.text("httpUrl"), entry.text("url")); address != "" {

@@ -2,6 +2,7 @@ package agent
 
 import (
 	"fmt"
+	"os"
 	"path/filepath"
 	"regexp"
 	"slices"
@@ -46,6 +47,17 @@ func (p *preparation) readPart(path string, narrow func(text string) string) (se
 		return file, fmt.Errorf("%s is not well formed, so its logins cannot be taken out; mend it, as %s on the host will ask too", path, p.client.name)
 	}
 	return file, nil
+}
+
+// readProjectSettings reads a file in the workspace, which commands may have written.
+func (p *preparation) readProjectSettings(name string) tree {
+	root, err := os.OpenRoot(p.policy.Workspace)
+	if err != nil {
+		return nil
+	}
+	defer root.Close()
+	settings, _ := formatOf(name).parse(readIn(root, name)) // the client will say what is wrong with it
+	return settings
 }
 
 // stated returns the settings if they are the user's word, and otherwise none.

@@ -12,6 +12,7 @@ import (
 	"bulkhead/internal/grants"
 	"bulkhead/internal/shell"
 	"bulkhead/internal/tracking"
+	"bulkhead/internal/undo"
 	"bulkhead/policy"
 )
 
@@ -46,32 +47,57 @@ func (a *Agent) Summary(ctx context.Context, invocation []string) []string {
 }
 
 func (a *Agent) describeChanges(ctx context.Context) []string {
-	if a.engine.Policy().Access == policy.Review {
+	switch p := a.engine.Policy(); {
+	case p.Access == policy.Review:
 		return []string{"changes are held for review; `bulkhead changes list` shows them"}
-	}
-	if !a.engine.Policy().Undo {
+	case p.Access != policy.ReadWrite || !p.Undo:
 		return nil
 	}
-	list, err := a.engine.Changes.JobChanges(ctx, tracking.Selection{Job: a.job.ID})
+	own, err := a.engine.Changes.JobChanges(ctx, tracking.Selection{Job: a.job.ID})
 	if err != nil {
 		return []string{"what changed is not known: " + err.Error()}
 	}
-	if len(list) == 0 {
+	between := a.changesBetweenCalls(ctx)
+	if len(own)+len(between) == 0 {
 		return []string{a.Name() + " changed nothing"}
 	}
+	var lines []string
+	if len(own) > 0 {
+		lines = append(lines, a.Name()+" changed "+somePaths(own),
+			fmt.Sprintf("`bulkhead undo %s` takes it all back, and `bulkhead undo --list` shows each step", a.job.ID))
+	}
+	if len(between) > 0 {
+		lines = append(lines, "between its calls you, a hook or a background process changed "+somePaths(between)+
+			"; `bulkhead undo --list` has those apart")
+	}
+	return lines
+}
+
+// changesBetweenCalls returns what changed while the agent was at rest. That may be its doing too, so it is not passed over.
+func (a *Agent) changesBetweenCalls(ctx context.Context) (between []changes.Change) {
+	const mostSteps = 1000
+	steps, _, _ := a.engine.Changes.Undoable(ctx, mostSteps) // the same checkpoints have just been read
+	for _, step := range steps {
+		if step.Parent == a.job.ID && step.Origin == undo.Between {
+			between = append(between, step.Changes...)
+		}
+	}
+	return between
+}
+
+func somePaths(list []changes.Change) string {
 	var names []string
 	for _, change := range list {
 		if !change.InGit() {
 			names = append(names, changes.Quote(change.Path))
 		}
 	}
-	if len(names) < len(list) {
+	slices.Sort(names)
+	names = slices.Compact(names)
+	if slices.ContainsFunc(list, changes.Change.InGit) {
 		names = slices.Insert(names, min(len(names), mostListed-1), "the repository")
 	}
-	return []string{
-		a.Name() + " changed " + some(names),
-		fmt.Sprintf("`bulkhead undo %s` takes it all back, and `bulkhead undo --list` shows each step", a.job.ID),
-	}
+	return some(names)
 }
 
 // editedSettings lists the settings and instructions that the agent has changed in the private home.

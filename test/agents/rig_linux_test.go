@@ -100,8 +100,10 @@ func eachClient(t *testing.T, test func(r *rig)) {
 	}
 }
 
-func newRig(t *testing.T, c client) *rig {
-	r := &rig{Fixture: harness.New(t), client: c, t: t, model: &model.Model{Accepts: hasLogin(dummyKey)}}
+func newRig(t *testing.T, c client) *rig { return newRigOn(t, harness.New(t), c) }
+
+func newRigOn(t *testing.T, f *harness.Fixture, c client) *rig {
+	r := &rig{Fixture: f, client: c, t: t, model: &model.Model{Accepts: hasLogin(dummyKey)}}
 	server := httptest.NewServer(r.model)
 	t.Cleanup(server.Close)
 	r.url = server.URL
