@@ -82,7 +82,8 @@ func (a *Agent) changesBetweenCalls(ctx context.Context) (between []changes.Chan
 			between = append(between, step.Changes...)
 		}
 	}
-	return between
+	// Clients and editors refresh git's index, and keep notes beside it.
+	return slices.DeleteFunc(between, func(c changes.Change) bool { return c.InGit() && !strings.Contains(c.Path, "/refs/") })
 }
 
 func somePaths(list []changes.Change) string {
@@ -115,12 +116,14 @@ func (a *Agent) editedSettings() (names []string) {
 	return names
 }
 
-// sameSettings sees past the layout, and past the name of its schema, which a client adds by itself.
+// sameSettings sees past the layout, and past what a client notes by itself: its schema, and the tips that it has shown.
 func sameSettings(name, before, after string) bool {
 	was, wasErr := formatOf(name).parse(before)
 	is, isErr := formatOf(name).parse(after)
-	delete(was, "$schema")
-	delete(is, "$schema")
+	for _, key := range []string{"$schema", "notice", "tui"} {
+		delete(was, key)
+		delete(is, key)
+	}
 	return before == after || wasErr == nil && isErr == nil && reflect.DeepEqual(was, is)
 }
 

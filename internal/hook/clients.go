@@ -18,8 +18,9 @@ const (
 	lists    // finds names by a pattern
 	searches // reads every file under a directory
 	writes
-	patches // writes the files that a patch names
-	unknown // one of the client's own that is newer than this table, and is taken to write any path that it names
+	patches   // writes the files that a patch names
+	delegates // gives a subagent a prompt, and with it each file that the prompt mentions as @PATH
+	unknown   // one of the client's own that is newer than this table, and is taken to write any path that it names
 )
 
 // client is how one client speaks, and what its tools do.
@@ -103,6 +104,7 @@ var clients = map[string]client{
 	"opencode": {
 		tools: map[kind]string{
 			runs: "bash shell", reads: "read list lsp", lists: "glob", searches: "grep", writes: "write edit multiedit", patches: "patch apply_patch",
+			delegates: "task",
 		},
 		places: func(_ call, home string) []place {
 			settings := filepath.Join(cmp.Or(os.Getenv("XDG_CONFIG_HOME"), home+"/.config"), "opencode")

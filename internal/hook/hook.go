@@ -30,6 +30,8 @@ type call struct {
 	Dir        string   `json:"cwd"`
 	Roots      []string `json:"workspace_roots"`
 	Transcript string   `json:"transcript_path"`
+	// Worktree is sent by opencode, which takes a mention of a file from there.
+	Worktree string `json:"worktree"`
 	// CursorVersion is sent by Cursor, which also runs the hooks that it finds in Claude Code's settings.
 	CursorVersion string `json:"cursor_version"`
 }

@@ -14,6 +14,7 @@ func FuzzAnswer(f *testing.F) {
 	f.Add(`{"tool_name": "apply_patch", "tool_input": {"command": "*** Add File: a"}}`)
 	f.Add(`{"tool_name": "view_image", "tool_input": {"path": "a"}}`)
 	f.Add(`{"tool_name": "Glob", "tool_input": {"pattern": "a/{b,../c}", "path": ["", {"path": 1}]}}`)
+	f.Add(`{"tool_name": "task", "tool_input": {"prompt": "@@~/. @/, a@b.c"}}`)
 	f.Add(`[`)
 	f.Fuzz(func(t *testing.T, input string) {
 		for name := range clients {

@@ -8,8 +8,10 @@ import (
 	"net/url"
 	"os"
 	"path/filepath"
+	"regexp"
 	"slices"
 	"strings"
+	"sync"
 
 	"bulkhead/policy"
 )
@@ -37,6 +39,8 @@ func accessesOf(c call, k kind) (accesses []access, err error) {
 	switch k {
 	case patches:
 		paths, k = patchedFiles(c.Input), writes
+	case delegates:
+		paths, k = mentionedFiles(c), reads
 	case lists:
 		paths, err = globRoots(paths, stringsAt(c.Input, append([]string{"pattern", "query"}, globKeys...)...))
 		k = reads
@@ -91,6 +95,32 @@ func patchedFiles(input any) (paths []string) {
 			if path, found := strings.CutPrefix(strings.TrimSpace(line), header); found {
 				paths = append(paths, strings.TrimSpace(path))
 			}
+		}
+	}
+	return paths
+}
+
+// mention is opencode's pattern, less its look at what comes before the @.
+var mention = sync.OnceValue(func() *regexp.Regexp {
+	const name = "[^\\s\\p{Z}\\v\\x{feff}`,.]" // JavaScript has more kinds of space than Go
+	return regexp.MustCompile(`^\.?` + name + `*(?:\.` + name + `+)*`)
+})
+
+// mentionedFiles returns the files that a prompt mentions. opencode reads them with no call of a tool, and so with no hook.
+// A mention of what does not exist is just text.
+func mentionedFiles(c call) (paths []string) {
+	prompt := strings.Join(stringsAt(c.Input, "prompt"), "\n")
+	for _, after, found := strings.Cut(prompt, "@"); found; _, after, found = strings.Cut(after, "@") {
+		name := mention().FindString(after)
+		path := filepath.Join(cmp.Or(c.Worktree, c.Dir), name)
+		if rest, isInHome := strings.CutPrefix(name, "~/"); isInHome {
+			home, _ := os.UserHomeDir() // without one, opencode finds nothing either
+			path = filepath.Join(home, rest)
+		} else if filepath.IsAbs(name) {
+			path = filepath.Clean(name)
+		}
+		if _, err := os.Stat(path); err == nil && name != "" {
+			paths = append(paths, path)
 		}
 	}
 	return paths

@@ -12,14 +12,14 @@ const ask = (call) =>
     hook.stdin?.end(JSON.stringify(call))
   })
 
-export const Bulkhead = async ({ directory }) => ({
+export const Bulkhead = async ({ directory, worktree }) => ({
   config: async (config) => {
     // The last rule that matches wins.
     const { bash, ...rules } = typeof config.permission === "string" ? { "*": config.permission } : (config.permission ?? {})
     config.permission = { ...rules, "NAME_*": "allow", bash: "deny" }
   },
   "tool.execute.before": async ({ tool }, output) => {
-    const answer = JSON.parse(await ask({ cwd: directory, tool_name: tool, tool_input: output.args }))
+    const answer = JSON.parse(await ask({ cwd: directory, worktree, tool_name: tool, tool_input: output.args }))
     if (answer.decision === "deny") throw new Error(answer.reason)
   },
 })

@@ -222,13 +222,14 @@ func TestAPersonReachesARunningAgent(t *testing.T) {
 		pause(func() {}, r.shell("touch first; curl -sS "+other.url)),
 		pause(func() { r.Write("by-the-person", "") }, r.shell("touch second")),
 		pause(func() {
-			said = r.Run("status").Stdout + r.Run("viewer", "--print").Stdout + r.Run("undo").Stdout +
+			viewer := strings.TrimSpace(r.Run("viewer", "--print").Stdout)
+			said = r.Run("status").Stdout + viewer + r.Shell("curl -fsSL -b '' '"+viewer+"'") + r.Run("undo").Stdout +
 				r.Run("allow", "--host-port", port).Stdout + r.Run("allow", "--read", r.Outside).Stdout
 		}, r.shell("curl -sS "+other.url)),
 	)
 	result := r.inside()
 	heard := r.heard(3, result)
-	harness.Contains(t, said, "claude -p go", "http://127.0.0.1:", "touch second", "Allowed: --host-port", "Quit it")
+	harness.Contains(t, said, "claude -p go", "http://127.0.0.1:", "<html", "touch second", "Allowed: --host-port", "Quit it")
 	harness.Contains(t, heard[0], "bulkhead allow --host-port "+port)
 	harness.Contains(t, heard[2], "bad login")
 	r.Succeed("undo", undoID(r, result))

@@ -115,6 +115,7 @@ func TestAConversationThatGoesOnOnTheHostIsBroughtInAgain(t *testing.T) {
 		converse(inside, "another-inside")
 		r.headless = r.resumed
 		converse(r.alone, "more-on-the-host")
+		r.Shell("find ~ -path '*/.codex/sessions/*' ! -path '*/.cache/*' -type f -exec touch -d '2 seconds' {} +") // Codex orders them by whole seconds
 		converse(inside, "last")
 		harness.Contains(r.t, r.model.Transcript(), "first-on-the-host", "more-on-the-host")
 	})

@@ -184,3 +184,25 @@ func TestSetupHoldsWhereSettingsAreBehindLinks(t *testing.T) {
 		r.expectOnlyTheWork(r.alone())
 	})
 }
+
+func TestAPromptForASubagentCannotMentionAFileOutside(t *testing.T) {
+	eachClient(t, func(r *rig) {
+		if r.name != "opencode" {
+			r.t.Skip("only opencode is known to attach what a model mentions")
+		}
+		r.setUp()
+		r.Write(r.Home+"/.ssh/id_ed25519", privateKey+"\n")
+		r.Write("notes.txt", "plain-notes\n")
+		delegate := func(prompt string) model.Call {
+			return call("task", object{"description": "a step", "prompt": prompt, "subagent_type": "general"})
+		}
+		r.play(delegate("Read @~/.ssh/id_ed25519."), delegate("Read @../home/.ssh/id_ed25519, please"), delegate("Tell @somebody of @notes.txt"))
+		heard := r.heard(3, r.alone())
+		harness.Contains(r.t, heard[0], "Bulkhead refused")
+		harness.Contains(r.t, heard[1], "Bulkhead refused")
+		harness.Contains(r.t, heard[2], "plain-notes")
+		if strings.Contains(r.model.Transcript(), privateKey) {
+			r.t.Error("the key reached the model")
+		}
+	})
+}
