@@ -88,15 +88,6 @@ func TestTheKernelHoldsAnAgentThatRunsNoHooks(t *testing.T) {
 	}
 }
 
-func claudeRig(t *testing.T) *rig {
-	t.Parallel()
-	r := newRig(t, clients[0])
-	if r.program() == "" {
-		t.Skip("BULKHEAD_TEST_AGENTS leaves claude out")
-	}
-	return r
-}
-
 func undoID(r *rig, result harness.Result) string {
 	match := regexp.MustCompile("`bulkhead undo ([0-9a-f]+)`").FindStringSubmatch(result.Stderr)
 	if match == nil {

@@ -100,6 +100,18 @@ func eachClient(t *testing.T, test func(r *rig)) {
 	}
 }
 
+// rigFor is for a test of one client, and skips it if that client was not chosen.
+func rigFor(t *testing.T, name string) *rig {
+	t.Parallel()
+	at := slices.IndexFunc(chosen(), func(c client) bool { return c.name == name })
+	if at < 0 {
+		t.Skip("BULKHEAD_TEST_AGENTS leaves out " + name)
+	}
+	return newRig(t, chosen()[at])
+}
+
+func claudeRig(t *testing.T) *rig { return rigFor(t, "claude") }
+
 func newRig(t *testing.T, c client) *rig { return newRigOn(t, harness.New(t), c) }
 
 func newRigOn(t *testing.T, f *harness.Fixture, c client) *rig {

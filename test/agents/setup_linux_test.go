@@ -157,10 +157,7 @@ func TestAPersonApprovesACommandInClaudeCode(t *testing.T) {
 
 // Codex has no tool that reads text, but one that reads pictures.
 func TestSetupHoldsCodexsPicturesToThePolicy(t *testing.T) {
-	r := newRig(t, clients[1])
-	if r.program() == "" {
-		t.Skip("BULKHEAD_TEST_AGENTS leaves codex out")
-	}
+	r := rigFor(t, "codex")
 	var picture strings.Builder
 	r.Must(png.Encode(&picture, image.NewGray(image.Rect(0, 0, 8, 8))))
 	r.setUp()
