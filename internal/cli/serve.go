@@ -9,6 +9,7 @@ import (
 	"os/signal"
 	"slices"
 	"syscall"
+	"time"
 
 	"github.com/spf13/cobra"
 
@@ -112,6 +113,8 @@ func (s *serving) stdio(ctx context.Context, stop func()) error {
 		return err
 	}
 	defer closeDesk()
+	const startedBy = 500 * time.Millisecond
+	defer time.AfterFunc(startedBy, platform.ShedPages).Stop()
 	return server.ServeStdio(ctx, in, os.Stdout)
 }
 

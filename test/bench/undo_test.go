@@ -36,7 +36,7 @@ func BenchmarkUndo(b *testing.B) {
 		}
 		report(b, size+"its disk", "", fmt.Sprintf("%.0f MiB", kib(".")/1024), kib(f.State()+"/checkpoints")/1024, "MiB", none)
 
-		m := medians(5, 3, cold(f, "--", "true"), cold(f, append(off, "--", "true")...), program(f, "git", "status", "--short"))
+		m := medians(max(5, 30_000/files), 3, cold(f, "--", "true"), cold(f, append(off, "--", "true")...), program(f, "git", "status", "--short"))
 		ratio(b, size+"added to a cold run, against git status", m[0]-m[1], m[2], 1)
 		on := f.Serve()
 		m = medians(20, 25, execute(on, b, "true"), execute(f.Serve(off...), b, "true"))

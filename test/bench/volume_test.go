@@ -15,8 +15,10 @@ import (
 func BenchmarkMemory(b *testing.B) {
 	c := repository(b, 0).Serve()
 	pid := c.Cmd.Process.Pid
-	execute(c, b, "true")()
-	time.Sleep(time.Second)
+	for range 2 { // the second command brings back those of the binary's pages that a command needs
+		execute(c, b, "true")()
+		time.Sleep(time.Second)
+	}
 	report(b, "idle server with its sandbox, shared pages once (PSS)", "", "", resident(pid, "Pss"), "MiB", 35)
 	report(b, "the same, as the sum of each process's RSS", "", "", resident(pid, "Rss"), "MiB", 35)
 	execute(c, b, "yes 'a line of a long log' | head -c 2G")()
