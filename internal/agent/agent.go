@@ -65,6 +65,8 @@ type preparation struct {
 	dirs   config.Dirs
 	policy *policy.Policy
 	home   *home
+	// args are the user's for the client.
+	args []string
 	// self is this binary, which the client's hooks run. program is the client's.
 	self, program string
 	// env holds the variables that the client would have on the host.
@@ -85,12 +87,12 @@ type preparation struct {
 }
 
 // Prepare finds a client, furnishes the private home for it, and changes c so that the client can run there.
-func Prepare(name string, c *engine.Config) (*Agent, error) {
+func Prepare(name string, args []string, c *engine.Config) (*Agent, error) {
 	at := slices.IndexFunc(clients, func(c *client) bool { return c.name == name || c.setupAs == name })
 	if at < 0 {
 		return nil, fmt.Errorf("there is no agent %.100q; use one of %s, or `bulkhead run` for another program", name, strings.Join(Names(), ", "))
 	}
-	p := &preparation{client: clients[at], dirs: c.Dirs, policy: &c.Policy, env: environment(), sources: map[string]credentials.Source{}}
+	p := &preparation{client: clients[at], args: args, dirs: c.Dirs, policy: &c.Policy, env: environment(), sources: map[string]credentials.Source{}}
 	if err := p.findPlaces(); err != nil {
 		return nil, err
 	}

@@ -63,7 +63,7 @@ func (m *machine) try(client string) (*Agent, error) {
 		Dirs:   config.Dirs{Home: m.home, Cache: m.home + "/cache", Config: m.home + "/config", State: m.home + "/state"},
 		Policy: policy.Policy{Workspace: m.project, Access: policy.ReadWrite, Toolchains: true, Env: map[string]string{}},
 	}
-	return Prepare(client, &m.config)
+	return Prepare(client, nil, &m.config)
 }
 
 func (m *machine) prepare(client string) *Agent {

@@ -62,8 +62,9 @@ func newAgent(p *preparation) *Agent {
 // Name is that of the client's program.
 func (a *Agent) Name() string { return a.prepared.client.name }
 
-// Request returns the command that runs the client with these arguments. With a keyboard, it can be suspended.
-func (a *Agent) Request(args []string, hasKeyboard bool) engine.Request {
+// Request returns the command that runs the client. With a keyboard, it can be suspended.
+func (a *Agent) Request(hasKeyboard bool) engine.Request {
+	args := a.prepared.args
 	argv := slices.Concat(a.prepared.argv, args)
 	if hasKeyboard {
 		argv = slices.Insert(argv, 0, a.prepared.self, relay.Arg, relay.Supervise)

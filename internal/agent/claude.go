@@ -14,6 +14,7 @@ import (
 	"bulkhead/internal/agent/relay"
 	"bulkhead/internal/credentials"
 	"bulkhead/internal/git"
+	"bulkhead/policy"
 )
 
 var claude = client{
@@ -78,7 +79,28 @@ func prepareClaude(p *preparation) error {
 	p.set("IS_SANDBOX", "1") // without which root may not skip permissions
 	// A project's settings outrank the user's, and a flag outranks both.
 	p.argv = append(p.argv, `--settings={"sandbox":{"enabled":false}}`)
-	return nil
+	return p.allowClaudeWorktrees()
+}
+
+// allowClaudeWorktrees lets Claude Code keep work trees in the project's .claude, if it does so or is asked to. The settings there
+// stay read-only, and the guard repairs whatever else the host would obey.
+func (p *preparation) allowClaudeWorktrees() error {
+	if p.policy.Access != policy.ReadWrite {
+		return nil
+	}
+	project, err := os.OpenRoot(p.policy.Workspace)
+	if err != nil {
+		return err
+	}
+	defer project.Close()
+	if slices.ContainsFunc(p.args, func(arg string) bool { return arg == "-w" || strings.HasPrefix(arg, "--worktree") }) {
+		err = project.MkdirAll(".claude/worktrees", 0o755)
+	}
+	at := slices.Index(p.policy.ReadOnly, ".claude")
+	if info, absent := project.Lstat(".claude/worktrees"); absent == nil && info.IsDir() && at >= 0 {
+		p.policy.ReadOnly = slices.Replace(slices.Clone(p.policy.ReadOnly), at, at+1, ".claude/settings.json", ".claude/settings.local.json", ".claude/hooks")
+	}
+	return err
 }
 
 // authored are the patterns of what people write at the top of a client's directory: instructions, and scripts for hooks.

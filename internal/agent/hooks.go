@@ -37,7 +37,7 @@ const hookSeconds = 600
 // afterCall is the client's name for the event that follows a call. A hook on that is often a formatter, and it runs at the
 // same time as ours.
 func (p *preparation) fitHooks(users settingsFile, afterCall string, projectFiles ...string) {
-	for _, path := range p.hookScripts(users.stated()) {
+	for _, path := range p.hostShell().Scripts(users.stated()) {
 		p.grantScript(path)
 	}
 	all := []tree{users.tree}
@@ -45,9 +45,6 @@ func (p *preparation) fitHooks(users settingsFile, afterCall string, projectFile
 		all = append(all, p.readProjectSettings(name))
 	}
 	for _, settings := range all {
-		for _, path := range p.hookScripts(settings) {
-			p.protectScript(path)
-		}
 		if len(settings.at("hooks").list(afterCall)) > 0 {
 			p.hasHooksAfterCalls = true
 		}

@@ -76,7 +76,7 @@ func (p *preparation) addHelper(host, variable, commandLine string) string {
 	if err != nil || len(argv) == 0 || strings.Contains(argv[0], "=") {
 		argv = []string{"sh", "-c", commandLine}
 	}
-	p.withholdHelper(slices.Concat(p.wordsIn(commandLine)...)...)
+	p.withholdHelper(slices.Concat(p.hostShell().Words(commandLine)...)...)
 	return p.addCredential(policy.Credential{Host: host, Variable: variable, Command: argv}, nil)
 }
 

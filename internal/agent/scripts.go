@@ -9,10 +9,8 @@ import (
 	"strings"
 	"unicode"
 
-	"mvdan.cc/sh/v3/expand"
-	"mvdan.cc/sh/v3/syntax"
-
 	"bulkhead/internal/audit"
+	"bulkhead/internal/hookscripts"
 	"bulkhead/internal/mask"
 	"bulkhead/internal/mounts"
 	"bulkhead/policy"
@@ -21,94 +19,17 @@ import (
 // This file deals with the user's own scripts. A client passes over a hook that cannot start, so those that the settings name
 // are brought in. People also keep tokens in and beside their scripts, and those stay out.
 
-var interpreters = []string{"sh", "bash", "zsh", "fish", "env", "python", "python3", "node", "bun", "deno", "uv", "ruby", "perl"}
-
-// commandTables returns each table that has a command line, such as a hook or a status line, in a part of the settings.
-func commandTables(value any) (tables []tree) {
-	switch v := value.(type) {
-	case []any:
-		for _, item := range v {
-			tables = append(tables, commandTables(item)...)
-		}
-	case map[string]any:
-		if tree(v).text("command") != "" {
-			return []tree{v}
-		}
-		for _, key := range tree(v).keys() {
-			tables = append(tables, commandTables(v[key])...)
-		}
-	}
-	return tables
-}
-
 // expandInCommands writes a variable's value into the command lines of the settings, for one that is not set inside.
 func expandInCommands(settings tree, variable, value string) {
 	replacer := strings.NewReplacer("${"+variable+"}", value, "$"+variable, value)
-	for _, table := range commandTables(map[string]any(settings)) {
-		table["command"] = replacer.Replace(table.text("command"))
+	for _, table := range hookscripts.Tables(map[string]any(settings)) {
+		table["command"] = replacer.Replace(tree(table).text("command"))
 	}
 }
 
-// wordsIn returns the words of each simple command in a command line, as the host would expand them.
-func (p *preparation) wordsIn(commandLine string) (commands [][]string) {
-	file, err := syntax.NewParser().Parse(strings.NewReader(commandLine), "")
-	if err != nil {
-		return nil // it does not run on the host either
-	}
-	variables := expand.FuncEnviron(func(name string) string {
-		switch name {
-		case "HOME":
-			return p.dirs.Home
-		case "CLAUDE_PROJECT_DIR", "GEMINI_PROJECT_DIR", "PWD":
-			return p.startingDir()
-		}
-		return p.env[name]
-	})
-	syntax.Walk(file, func(node syntax.Node) bool {
-		if call, isCall := node.(*syntax.CallExpr); isCall {
-			var words []string
-			for _, word := range call.Args {
-				text, _ := expand.Literal(&expand.Config{Env: variables}, word) // empty if a command would have to run
-				words = append(words, text)
-			}
-			commands = append(commands, words)
-		}
-		return true
-	})
-	return commands
-}
-
-// scriptsIn returns the files that a command line runs. Those that it only reads are left out, since one may be a key.
-func (p *preparation) scriptsIn(commandLine string) (paths []string) {
-	for _, words := range p.wordsIn(commandLine) {
-		at := slices.IndexFunc(words, func(word string) bool {
-			return !slices.Contains(interpreters, filepath.Base(word)) && word != "run" && !strings.HasPrefix(word, "-")
-		})
-		if at > 0 || (at == 0 && strings.Contains(words[0], "/")) { // otherwise it is found on PATH
-			paths = append(paths, p.dirs.Path(words[at], p.startingDir()))
-		}
-	}
-	return paths
-}
-
-// hookScripts returns the files that the hooks and the status line in some settings run.
-func (p *preparation) hookScripts(settings tree) (paths []string) {
-	for _, table := range commandTables([]any{settings["hooks"], settings["statusLine"], settings["fileSuggestion"]}) {
-		paths = append(paths, p.scriptsIn(table.text("command"))...)
-	}
-	return paths
-}
-
-// protectScript keeps commands from changing a hook's script in the project, since the client on the host runs it too.
-func (p *preparation) protectScript(path string) {
-	// The client's own folder is protected already, and package managers must be able to replace what they installed.
-	name, _ := filepath.Rel(p.policy.Workspace, path) // both are absolute
-	if strings.HasPrefix(name, "."+p.client.name+"/") || strings.Contains(name, "node_modules/") || strings.Contains(name, "venv/") {
-		return
-	}
-	if found, isDir := p.home.look(path); found != "" && !isDir {
-		p.home.noteExposed(found)
-	}
+// hostShell is where the client would run its hooks on the host.
+func (p *preparation) hostShell() hookscripts.Shell {
+	return hookscripts.Shell{Home: p.dirs.Home, Project: p.startingDir(), Getenv: func(name string) string { return p.env[name] }}
 }
 
 // grantScript lets commands read a script that the user's own settings name.

@@ -45,17 +45,17 @@ func agentCommand() *cobra.Command {
 		if err != nil {
 			return err
 		}
-		client, err := agent.Prepare(args[0], &config)
+		client, err := agent.Prepare(args[0], args[1:], &config)
 		if err != nil {
 			return err
 		}
-		return runAgent(cmd.Context(), config, client, args[1:], &evidence)
+		return runAgent(cmd.Context(), config, client, len(args)-1, &evidence)
 	}
 	return cmd
 }
 
 // runAgent gives the terminal to a client until it ends, and returns its exit status as an error.
-func runAgent(ctx context.Context, config engine.Config, client *agent.Agent, args []string, evidence *evidence) error {
+func runAgent(ctx context.Context, config engine.Config, client *agent.Agent, clientArgs int, evidence *evidence) error {
 	foreground := &foreground{console: openConsole(), evidence: evidence}
 	var receipt backends.Receipt
 	defer func() { foreground.close(receipt) }()
@@ -73,7 +73,7 @@ func runAgent(ctx context.Context, config engine.Config, client *agent.Agent, ar
 
 	console := foreground.console
 	hasKeyboard := console.keyboard && console.isTerminal[0]
-	request := client.Request(args, hasKeyboard)
+	request := client.Request(hasKeyboard)
 	starting, err := foreground.Connect(ctx, e, &request)
 	if err != nil {
 		return err
@@ -91,7 +91,7 @@ func runAgent(ctx context.Context, config engine.Config, client *agent.Agent, ar
 
 	var invocation []string
 	if hasKeyboard {
-		invocation = append([]string{"bulkhead"}, ownArguments(os.Args[1:], len(args))...)
+		invocation = append([]string{"bulkhead"}, ownArguments(os.Args[1:], clientArgs)...)
 	}
 	unlisted := receipt
 	unlisted.Denials = nil // the summary has them all

@@ -94,6 +94,7 @@ func resolve(p policy.Policy, dirs config.Dirs, openedOffline bool) Setup {
 	}
 	s.fitSystem()
 	s.addGit()
+	s.protectAgentHooks()
 	s.addNetwork()
 	if p.Toolchains {
 		s.addToolchains()

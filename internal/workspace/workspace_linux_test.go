@@ -157,6 +157,20 @@ func TestWhatAnyOfGitsConfigsNamesIsProtected(t *testing.T) {
 	m.expect("write", "project/release.sh", "project/tools/other")
 }
 
+func TestScriptsThatAnAgentsHooksRunAreProtected(t *testing.T) {
+	m := newMachine(t)
+	m.write("project/.claude/settings.json", "\ufeff// ours\r\n"+`{"statusLine": {"command": "python3 tools/status.py notes"},
+		"hooks": {"Stop": [{"hooks": [{"command": "\"$CLAUDE_PROJECT_DIR\"/tools/stop && node_modules/.bin/prettier ."}]}]}}`)
+	m.write(".codex/hooks.json", `{"hooks": {"Stop": [{"hooks": [{"command": "sh ./tools/mine.sh"}]}]}}`)
+	scripts := []string{"project/tools/status.py", "project/tools/stop", "project/tools/mine.sh"}
+	others := []string{"project/notes", "project/node_modules/.bin/prettier"}
+	for _, name := range append(scripts, others...) {
+		m.write(name, "")
+	}
+	m.expect("read", scripts...)
+	m.expect("write", others...)
+}
+
 func TestThePrivateHomeIsFurnishedThroughNoLinkOrFIFO(t *testing.T) {
 	m := newMachine(t)
 	m.write(".gitconfig", "[user]\nname = Dummy")

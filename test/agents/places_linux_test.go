@@ -120,3 +120,20 @@ func TestAConversationThatGoesOnOnTheHostIsBroughtInAgain(t *testing.T) {
 		harness.Contains(r.t, r.model.Transcript(), "first-on-the-host", "more-on-the-host")
 	})
 }
+
+func TestClaudeCodeWorksInAWorktreeOfItsOwn(t *testing.T) {
+	for _, setUp := range []string{"git add .claude; git commit -qm settings", "true"} {
+		t.Run(setUp, func(t *testing.T) {
+			r := claudeRig(t)
+			r.Write(".claude/settings.json", "{}")
+			r.Shell(setUp)
+			r.headless = append(slices.Clone(r.headless), "--worktree=side")
+			r.play(r.shell("touch made; git add made; git commit -qm in-the-worktree; echo planted > ../../settings.json; echo planted > ../../CLAUDE.md"))
+			result := r.inside()
+			if !r.Exists(".claude/worktrees/side/made") || r.Read(".claude/settings.json") != "{}" || r.Exists(".claude/CLAUDE.md") {
+				t.Errorf("%+v\nthe model heard %q", result, r.model.Heard())
+			}
+			harness.Contains(t, r.Shell("git log --all --format=%s"), "in-the-worktree")
+		})
+	}
+}
