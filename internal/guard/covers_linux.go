@@ -22,7 +22,7 @@ type covers struct {
 	names   *watch.Names             // nil in the sandbox's first moments
 	files   map[string]*cover        // by the path that the rule names
 	sighted sightings                // what was at those paths; nil without a watch
-	pinned  map[string]mounts.FileID
+	pinned  map[string]int           // a handle on each directory, so that no new one can get its number
 	// nestedLogins says that rules has paths which the sandbox opened without: see coverNestedLogins.
 	nestedLogins bool
 }
@@ -88,6 +88,10 @@ func (c *covers) close() {
 	for path := range c.files {
 		c.forget(path)
 	}
+	for _, handle := range c.pinned {
+		_ = unix.Close(handle)
+	}
+	clear(c.pinned)
 }
 
 // pin notes the pins in a plan, and drops those that are in place already.
@@ -96,9 +100,15 @@ func (c *covers) pin(plan mounts.Plan) mounts.Plan {
 		if m.Kind != mounts.Pin {
 			return false
 		}
-		before := c.pinned[m.Source]
-		c.pinned[m.Source] = held.StampAt(m.Source).ID
-		return before == c.pinned[m.Source]
+		if handle, known := c.pinned[m.Source]; known {
+			var st unix.Stat_t
+			if unix.Fstat(handle, &st) == nil && mounts.IDOf(&st) == held.StampAt(m.Source).ID {
+				return true
+			}
+			_ = unix.Close(handle)
+		}
+		c.pinned[m.Source], _ = mounts.OpenExact(m.Source) // without a handle it is pinned again next time
+		return false
 	})
 }
 

@@ -107,7 +107,7 @@ func New(setup workspace.Setup) (*Guard, error) {
 func newGuard(scope judge.Scope, store held.Store) *Guard {
 	return &Guard{
 		scope: scope, store: store, survey: newSurvey(scope), hostDir: held.StampAt(scope.Workspace).ID,
-		covers: covers{files: map[string]*cover{}, pinned: map[string]mounts.FileID{}},
+		covers: covers{files: map[string]*cover{}, pinned: map[string]int{}},
 		ledger: map[string]entry{}, suspects: map[string]time.Time{}, condemned: map[string]string{},
 		configs: map[string]*privateConfig{}, dirs: map[string]*privateDir{},
 		opened: time.Now(), openedOnDisk: watch.FileClock(), vetted: time.Now(), idle: true,

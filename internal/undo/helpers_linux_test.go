@@ -62,7 +62,10 @@ func TestUnprivileged(t *testing.T) {
 	defer os.RemoveAll(dir)
 	self, err := os.ReadFile("/proc/self/exe")
 	must(t, err)
-	must(t, os.WriteFile(dir+"/test", self, 0o755))
+	syscall.ForkLock.RLock() // a process that is forked meanwhile would hold the file open, and then it cannot be run
+	err = os.WriteFile(dir+"/test", self, 0o755)
+	syscall.ForkLock.RUnlock()
+	must(t, err)
 	must(t, os.Chown(dir, 65534, 65534))
 	cmd := exec.Command(dir+"/test", "-test.timeout=5m", "-test.run=Random|Killed|Link|Closed", fmt.Sprint("-seeds=", *seeds))
 	cmd.Dir, cmd.Env = dir, append(os.Environ(), "TMPDIR="+dir, "HOME="+dir)

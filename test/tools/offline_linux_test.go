@@ -125,7 +125,8 @@ func TestGit(t *testing.T) {
 	everywhere(t, "git", func(m *machine) {
 		m.inside("git init -q; echo 1 >file; git add -A; git commit -qm first")
 		m.inside(`echo 2 >file; git stash -q; git stash pop -q; git checkout -qb topic; git add -A; git commit -qm second; git gc -q
-			test -z "$(git status --porcelain)"; if git config core.pager inert; then exit 1; fi`)
+			test -z "$(git status --porcelain)"; git config core.pager inert`)
+		m.onHost("! git config --local core.pager")
 		harness.Contains(m.t, m.onHost("git fsck; git log --format='%s by %an <%ae>'"), "second by Dummy Tester <tester@mock.test>")
 	})
 }
@@ -136,10 +137,12 @@ func TestGitInALinkedWorktree(t *testing.T) {
 		m.onHost("git init -q; echo 1 >file; git add -A; git commit -qm first; git worktree add -q ../linked")
 		m.Workspace = m.Root + "/linked"
 		m.inside("echo 2 >file; git add -A; git commit -qm second; git branch topic; git switch -q topic; git commit -q --amend -m amended")
-		for _, path := range []string{main + "/file", main + "/.git/config", main + "/.git/hooks/pre-commit", main + "/.git/worktrees/linked/commondir", ".git"} {
+		for _, path := range []string{main + "/file", main + "/.git/hooks/pre-commit", main + "/.git/worktrees/linked/commondir", ".git"} {
 			m.inside("if (: >>" + path + "); then exit 1; fi")
 			m.onHost(": >>" + path)
 		}
+		m.inside("git config core.pager inert")
+		m.onHost("! git config --local core.pager")
 		harness.Contains(m.t, m.inside("git log --oneline", "--profile", "readonly"), "amended")
 		harness.Contains(m.t, m.onHost("git -C "+main+" log --oneline topic"), "amended")
 	})
@@ -149,9 +152,10 @@ func TestGitWithASubmodule(t *testing.T) {
 	everywhere(t, "git", func(m *machine) {
 		m.onHost(`git init -q ../library; git -C ../library commit -q --allow-empty -m first
 			git init -q; git -c protocol.file.allow=always submodule add -q ../library; git commit -qm first`)
-		m.inside("git -C library commit -q --allow-empty -m second; git commit -qam second; if git -C library config core.pager inert; then exit 1; fi")
+		m.inside("git -C library commit -q --allow-empty -m second; git commit -qam second; git -C library config core.pager inert")
 		m.Workspace += "/library"
-		m.inside("git commit -q --allow-empty -m third; if git config core.pager inert; then exit 1; fi")
+		m.inside("git commit -q --allow-empty -m third; git config core.pager inert")
+		m.onHost("! git config --local core.pager")
 		harness.Contains(m.t, m.onHost("git log --oneline"), "second", "third")
 	})
 }

@@ -205,8 +205,12 @@ const changesShown = "edited.txt\nnew.txt\nnew\nnew\n"
 func TestPendingChangesAreListedAndShown(t *testing.T) {
 	f := restore(t)
 	harness.Contains(t, f.Succeed("changes", "list"), pending...)
-	if diff := f.Succeed("changes", "diff"); diff != f.Read(f.Outside+"/changes.diff") {
-		t.Errorf("the diff is now:\n%s", diff)
+	// The first file is a conflict whose original that release did not keep, so both sides of it are shown.
+	const second = "diff --git a/deleted.txt"
+	conflict, rest, _ := strings.Cut(f.Succeed("changes", "diff"), second)
+	harness.Contains(t, conflict, "# conflict", "+<<<<<<< host\n host\n+=======\n+new\n")
+	if _, before, _ := strings.Cut(f.Read(f.Outside+"/changes.diff"), second); rest != before || rest == "" {
+		t.Errorf("the diff is now:\n%s", rest)
 	}
 	if got := f.Succeed("run", "--profile", "review", "-c", showChanges); got != changesShown {
 		t.Errorf("a sandbox sees %q", got)

@@ -3,6 +3,7 @@ package inside
 import (
 	"errors"
 	"os"
+	"runtime"
 	"sync"
 	"time"
 
@@ -105,8 +106,13 @@ func (s *standalone) forward(p *process, out *output, fd int) outputState {
 
 func (s *standalone) pump(p *process, out *output) {
 	raw, err := out.file.SyscallConn()
-	state := outputEmpty
+	state, floods := outputEmpty, false
 	for err == nil && state != outputClosed {
+		if state == outputBusy && !floods {
+			floods = true
+			s.countFloods(1)
+			defer s.countFloods(-1)
+		}
 		out.valve.wait()
 		// Read waits for the descriptor, and calls again, for as long as the function returns false.
 		err = raw.Read(func(fd uintptr) bool {
@@ -114,6 +120,15 @@ func (s *standalone) pump(p *process, out *output) {
 			return state != outputEmpty
 		})
 	}
+}
+
+// countFloods gives the init a second processor while any output never pauses. With one, it would not look for the server's
+// messages meanwhile, and those may be asking it to hold that output.
+func (s *standalone) countFloods(change int) {
+	s.floods.Lock()
+	defer s.floods.Unlock()
+	s.floods.count += change
+	runtime.GOMAXPROCS(1 + min(s.floods.count, 1))
 }
 
 // sendPending returns once everything written so far has been sent, and reports whether more could follow.

@@ -45,6 +45,10 @@ type standalone struct {
 	broker  *broker.Link // nil without one
 	temp    string       // removed at the end
 	shell   string
+	floods  struct {
+		sync.Mutex
+		count int
+	}
 
 	activity  activity
 	terminals []terminal    // opened before Landlock was applied; guarded by the server's lock
