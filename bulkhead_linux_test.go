@@ -127,7 +127,7 @@ func TestACommandCanBeStopped(t *testing.T) {
 // All commands of a sandbox share one stream to its init, so one that waits for its reader must not stop the others.
 func TestOneCommandCanFeedAnother(t *testing.T) {
 	sandbox := open(t, bulkhead.Options{})
-	producer := sandbox.Command(t.Context(), "head", "-c", "50000000", "/dev/zero")
+	producer := sandbox.Command(t.Context(), "head", "-c", "200000000", "/dev/zero")
 	pipe, err := producer.StdoutPipe()
 	must(t, err)
 	must(t, producer.Start())
@@ -140,7 +140,7 @@ func TestOneCommandCanFeedAnother(t *testing.T) {
 	consumer.Stdin = pipe
 	out, err := consumer.Output()
 	must(t, errors.Join(err, producer.Wait()))
-	if string(out) != "50000000\n" {
+	if string(out) != "200000000\n" {
 		t.Errorf("got %q", out)
 	}
 }
