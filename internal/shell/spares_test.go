@@ -34,6 +34,7 @@ func TestASpareServesOnlyTheStartItWasMadeFor(t *testing.T) {
 		spares.Fill(there, 1)
 		current := <-started
 		time.Sleep(Hurried)
+		synctest.Wait()
 		if taken := spares.Take(there); taken.Process != current || taken.InHurry || !outdated.discarded {
 			t.Errorf("got %+v, and the outdated spare was discarded: %t", taken, outdated.discarded)
 		}
