@@ -60,9 +60,14 @@ func TestSoak(t *testing.T) {
 		s.drive(*total * (fifth + 1) / 5)
 		time.Sleep(2 * time.Second) // for cancelled jobs to be gone
 		held = append(held, s.slots[0].client.Load().Held())
-		kib, _ := strconv.Atoi(strings.Fields(s.f.Shell("du -sk --exclude=audit " + s.f.Home + " 2>/dev/null || true"))[0])
-		disk = append(disk, kib)
-		t.Logf("%d calls, %s: %+v, %d KiB on disk besides the audit log", s.calls.Load(), time.Since(began).Round(time.Second), held[fifth], kib)
+		disk = append(disk, s.diskUse("--exclude=audit --exclude=checkpoints "+s.f.Home))
+		// Checkpoints are kept for days, so they grow with what commands change, up to their own quota.
+		checkpoints := s.diskUse(s.f.State() + "/checkpoints")
+		if mostPerCall := 2; checkpoints > mostPerCall*int(s.calls.Load()) {
+			t.Errorf("the checkpoints take over %d KiB a call", mostPerCall)
+		}
+		t.Logf("%d calls, %s: %+v, %d KiB of checkpoints, and %d KiB besides those and the audit log",
+			s.calls.Load(), time.Since(began).Round(time.Second), held[fifth], checkpoints, disk[fifth])
 	}
 	t.Logf("%d sandboxes and %d servers were killed, which cut %d calls short", s.killedSandboxes.Load(), s.killedServers.Load(), s.cut.Load())
 	first, last := held[1], held[4]
@@ -78,6 +83,12 @@ func TestSoak(t *testing.T) {
 		t.Error("the host's mounts changed")
 	}
 	s.checkRecords()
+}
+
+// diskUse runs du with these arguments, and returns KiB.
+func (s *soak) diskUse(arguments string) int {
+	kib, _ := strconv.Atoi(strings.Fields(s.f.Shell("du -sk " + arguments + " 2>/dev/null || true"))[0])
+	return kib
 }
 
 func inUse(dir string) bool {
