@@ -11,7 +11,7 @@ FUZZTIME ?= 20s
 TAGS = libseccomp,conformance,dist,guest,kubenode,peers,soak,toolchains,tools,wine
 INSTALL = @scripts/install-tools
 
-.PHONY: build install tools test test-quick lint race fuzz soak bench test-conformance test-peers test-agents test-toolchains test-vm test-kubernetes test-wine dist test-dist
+.PHONY: build install tools test test-quick vet lint race fuzz soak bench test-conformance test-peers test-agents test-toolchains test-vm test-kubernetes test-wine dist test-dist
 
 build:
 	go build -o bin/bulkhead ./cmd/bulkhead
@@ -30,14 +30,16 @@ test: build
 test-quick:
 	go test -short -vet=off $$(go list ./... | grep -v '^bulkhead/test/')
 
-lint:
-	$(INSTALL) lint
-	go mod tidy -diff
-	CGO_ENABLED=1 golangci-lint run --build-tags $(TAGS) ./...
+vet:
 	go vet ./...
 	GOARCH=arm64 go vet ./cmd/...
 	GOOS=darwin GOARCH=arm64 go vet ./cmd/...
 	GOOS=windows go vet ./cmd/...
+
+lint: vet
+	$(INSTALL) lint
+	go mod tidy -diff
+	CGO_ENABLED=1 golangci-lint run --build-tags $(TAGS) ./...
 	go test -count=1 -run TypeChecks ./test/browser
 	@filters=$$(mktemp -d) && trap 'rm -r $$filters' EXIT && CGO_ENABLED=1 go run -tags libseccomp ./internal/seccomp/generate $$filters && \
 		diff -r $$filters internal/seccomp/bpf || { echo 'The filters are stale: run go generate ./internal/seccomp'; exit 1; }
