@@ -156,11 +156,7 @@ func (p *preparation) findPlaces() (err error) {
 
 // startingDir is where the client starts: the current directory, if that is in the workspace.
 func (p *preparation) startingDir() string {
-	cwd, _ := os.Getwd() // without one, it is the workspace
-	if cwd = mounts.RealPath(cwd); policy.Beneath(cwd, p.policy.Workspace) {
-		return cwd
-	}
-	return p.policy.Workspace
+	return cmp.Or(workspace.StartingDir(p.policy.Workspace), p.policy.Workspace)
 }
 
 // writable lists the real paths that commands can write.

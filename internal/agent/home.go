@@ -5,14 +5,12 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
-	"io"
 	"io/fs"
 	"maps"
 	"os"
 	"path/filepath"
 	"slices"
 	"strings"
-	"syscall"
 
 	"bulkhead/internal/atomicfile"
 	"bulkhead/internal/mounts"
@@ -92,16 +90,8 @@ func (h *home) read(name string) string { return readIn(h.root, name) }
 
 // readIn returns the text of a file that commands may have replaced with anything, or "".
 func readIn(root *os.Root, name string) string {
-	file, err := root.OpenFile(name, os.O_RDONLY|syscall.O_NONBLOCK, 0)
-	if err != nil {
-		return ""
-	}
-	defer file.Close()
-	if info, err := file.Stat(); err != nil || !info.Mode().IsRegular() {
-		return ""
-	}
-	text, _ := io.ReadAll(io.LimitReader(file, mostRead)) // what is cut short does not parse
-	return string(text)
+	text, _ := atomicfile.ReadIn(root, name, mostRead) // what is cut short does not parse
+	return text
 }
 
 func (h *home) put(name, text string, mode fs.FileMode) {

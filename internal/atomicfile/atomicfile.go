@@ -7,10 +7,12 @@ package atomicfile
 import (
 	"errors"
 	"fmt"
+	"io"
 	"io/fs"
 	"math/rand/v2"
 	"os"
 	"path/filepath"
+	"syscall"
 )
 
 // Write is [os.WriteFile] in one step. It does not wait for the disk, so a power cut may lose the data.
@@ -27,6 +29,21 @@ func WriteSynced(path string, data []byte, perm fs.FileMode) error {
 // WriteIn is like [Write] for a directory that a sandbox can change: no link can lead it out of root.
 func WriteIn(root *os.Root, name string, data []byte, perm fs.FileMode) error {
 	return replace(root, name, content{data: data, perm: perm})
+}
+
+// ReadIn returns up to limit bytes of a file that a sandbox may have replaced with anything. It waits for no FIFO. ok is false
+// unless the file is a regular one that could be read.
+func ReadIn(root *os.Root, name string, limit int) (text string, ok bool) {
+	file, err := root.OpenFile(name, os.O_RDONLY|syscall.O_NONBLOCK, 0)
+	if err != nil {
+		return "", false
+	}
+	defer file.Close()
+	if info, err := file.Stat(); err != nil || !info.Mode().IsRegular() {
+		return "", false
+	}
+	data, err := io.ReadAll(io.LimitReader(file, int64(limit)))
+	return string(data), err == nil
 }
 
 type content struct {

@@ -27,14 +27,10 @@ func (a *Area) Apply(opts Options) (Result, error) {
 		return res, err
 	}
 	err = a.alone(func() error {
-		if err := a.checkExist(chosen); err != nil {
-			return err
-		}
-		list, err := a.list(chosen)
+		list, err := a.listProtected(chosen, opts)
 		if err != nil {
 			return err
 		}
-		Protect(list, opts.Protected)
 		var plan []Change
 		var conflicts []string
 		for _, c := range list {
@@ -260,4 +256,17 @@ func copySparse(dst, src *os.File, size int64) error {
 		}
 	}
 	return nil
+}
+
+// listProtected returns the chosen changes, with those marked that must be held back. Each chosen path must exist.
+func (a *Area) listProtected(chosen selection, opts Options) ([]Change, error) {
+	if err := a.checkExist(chosen); err != nil {
+		return nil, err
+	}
+	list, err := a.list(chosen)
+	if err != nil {
+		return nil, err
+	}
+	Protect(list, opts.Protected)
+	return list, nil
 }

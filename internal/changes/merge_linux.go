@@ -18,14 +18,10 @@ func (a *Area) Merge(opts Options) (results []Merged, err error) {
 		return nil, err
 	}
 	err = a.alone(func() error {
-		if err := a.checkExist(chosen); err != nil {
-			return err
-		}
-		list, err := a.list(chosen)
+		list, err := a.listProtected(chosen, opts)
 		if err != nil {
 			return err
 		}
-		Protect(list, opts.Protected)
 		if err := errors.Join(a.beginChange(), a.emptyTrash()); err != nil {
 			return err
 		}

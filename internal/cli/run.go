@@ -5,7 +5,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"os"
 	"slices"
 	"strings"
 
@@ -15,8 +14,8 @@ import (
 	"bulkhead/backends"
 	"bulkhead/internal/engine"
 	"bulkhead/internal/jobs"
-	"bulkhead/internal/mounts"
 	"bulkhead/internal/sandboxinit/wire"
+	"bulkhead/internal/workspace"
 	"bulkhead/policy"
 )
 
@@ -62,7 +61,7 @@ func run(ctx context.Context, options bulkhead.Options, text string, argv []stri
 	defer sandbox.Close()
 	cmd := sandbox.Shell(ctx, text)
 	cmd.Args = argv
-	cmd.Dir = startingDir(sandbox.Workspace())
+	cmd.Dir = workspace.StartingDir(sandbox.Workspace())
 	cmd.Console = foreground
 
 	err = cmd.Run()
@@ -75,16 +74,6 @@ func run(ctx context.Context, options bulkhead.Options, text string, argv []stri
 		return errors.Join(failed, errors.Unwrap(err))
 	}
 	return err
-}
-
-// startingDir is the current directory if that is in the workspace, and otherwise empty for the workspace itself.
-func startingDir(workspace string) string {
-	cwd, _ := os.Getwd()
-	cwd = mounts.RealPath(cwd)
-	if policy.Beneath(cwd, workspace) {
-		return cwd
-	}
-	return ""
 }
 
 // foreground is the bulkhead.Console of `run`. It gives the command our descriptors, keys and signals.

@@ -21,6 +21,7 @@ import (
 	"bulkhead/internal/mounts"
 	"bulkhead/internal/tracking"
 	"bulkhead/internal/undo"
+	"bulkhead/internal/workspace"
 )
 
 // shownChanges is how many of a job's changes are printed. `changes list --job` has them all.
@@ -118,7 +119,7 @@ func absolutePaths(e *engine.Engine, paths []string) (absolute []string, err err
 		if path == "" {
 			return nil, errors.New("a path is empty; leave it out to choose everything")
 		}
-		absolute = append(absolute, e.Config().Dirs.Path(path, cmp.Or(startingDir(e.Workspace()), e.Workspace())))
+		absolute = append(absolute, e.Config().Dirs.Path(path, cmp.Or(workspace.StartingDir(e.Workspace()), e.Workspace())))
 	}
 	return absolute, nil
 }

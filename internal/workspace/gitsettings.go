@@ -4,14 +4,12 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
-	"io"
 	"io/fs"
 	"os"
 	"path/filepath"
 	"slices"
 	"strconv"
 	"strings"
-	"syscall"
 
 	"bulkhead/internal/atomicfile"
 	"bulkhead/internal/config"
@@ -313,8 +311,8 @@ func (s Setup) writeGitCopies() error {
 
 	// What `git config --global` set inside stays, on top of whatever the host has changed.
 	text := g.global
-	given, known := readIn(dir, globalAsGiven)
-	if current, present := readIn(home, privateGitConfig); known && present && current != given {
+	given, known := atomicfile.ReadIn(dir, globalAsGiven, git.MaxConfig)
+	if current, present := atomicfile.ReadIn(home, privateGitConfig, git.MaxConfig); known && present && current != given {
 		before, _ := git.Parse(given)
 		if after, unreadable := git.Parse(current); unreadable == nil {
 			text = git.Edit(text, git.Diff(before, after))
@@ -323,22 +321,9 @@ func (s Setup) writeGitCopies() error {
 	return errors.Join(err, keep(home, privateGitConfig, text), keep(dir, globalAsGiven, g.global))
 }
 
-func readIn(root *os.Root, name string) (text string, ok bool) {
-	f, err := root.OpenFile(name, os.O_RDONLY|syscall.O_NONBLOCK, 0)
-	if err != nil {
-		return "", false
-	}
-	defer f.Close()
-	if info, err := f.Stat(); err != nil || !info.Mode().IsRegular() {
-		return "", false
-	}
-	data, err := io.ReadAll(io.LimitReader(f, git.MaxConfig))
-	return string(data), err == nil
-}
-
 // keep makes a file hold text, and clears away whatever a command has put in its way. An absent file counts as empty.
 func keep(root *os.Root, name, text string) error {
-	if current, _ := readIn(root, name); current == text {
+	if current, _ := atomicfile.ReadIn(root, name, git.MaxConfig); current == text {
 		return nil
 	}
 	for _, dir := range []string{filepath.Dir(filepath.Dir(name)), filepath.Dir(name)} {

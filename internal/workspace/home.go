@@ -8,7 +8,6 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
-	"syscall"
 
 	"bulkhead/internal/atomicfile"
 	"bulkhead/internal/credentials"
@@ -150,7 +149,8 @@ func (h privateHome) furnish() error {
 	}
 	defer root.Close()
 	var before stamps
-	if json.Unmarshal([]byte(read(root, stampsFile, 1<<20)), &before) != nil || before.Version != stampsVersion {
+	stored, _ := atomicfile.ReadIn(root, stampsFile, 1<<20)
+	if json.Unmarshal([]byte(stored), &before) != nil || before.Version != stampsVersion {
 		before = stamps{}
 	}
 	now := stamps{Version: stampsVersion, Mirrors: map[string]string{}}
@@ -174,28 +174,13 @@ func (h privateHome) furnish() error {
 	return nil
 }
 
-// read returns up to limit bytes of a file that commands may have replaced with anything.
-func read(root *os.Root, name string, limit int) string {
-	f, err := root.OpenFile(name, os.O_RDONLY|syscall.O_NONBLOCK, 0)
-	if err != nil {
-		return ""
-	}
-	defer f.Close()
-	info, err := f.Stat()
-	if err != nil || !info.Mode().IsRegular() {
-		return ""
-	}
-	found := make([]byte, min(int64(limit), info.Size()))
-	n, _ := f.ReadAt(found, 0)
-	return string(found[:n])
-}
-
 func holds(root *os.Root, name, text string) bool {
 	if text == "" {
 		info, err := root.Lstat(name)
 		return err == nil && info.Mode().IsRegular() && info.Size() == 0
 	}
-	return read(root, name, len(text)+1) == text
+	found, _ := atomicfile.ReadIn(root, name, len(text)+1)
+	return found == text
 }
 
 // put replaces a file by rename, since other sandboxes may be reading it.

@@ -66,6 +66,15 @@ func Find(named string, unconfined bool, dirs config.Dirs) (string, error) {
 	return dir, nil
 }
 
+// StartingDir returns the current directory if that is in the workspace, and otherwise "" for the workspace itself.
+func StartingDir(workspace string) string {
+	cwd, _ := os.Getwd()
+	if cwd = mounts.RealPath(cwd); policy.Beneath(cwd, workspace) {
+		return cwd
+	}
+	return ""
+}
+
 // Resolve fits p, whose Workspace comes from Find, to this machine. It writes nothing.
 func Resolve(p policy.Policy, dirs config.Dirs) Setup { return resolve(p, dirs, false) }
 
