@@ -228,7 +228,7 @@ func (g *Guard) syncConfig(c *privateConfig) error {
 	if !state.agrees() {
 		err := g.lockStore()
 		if err == nil {
-			err = withGitLock(c.copy, func() error { return g.reconcile(c, g.readConfigState(c)) })
+			err = g.reconcile(c)
 		}
 		if errors.Is(err, errLater) {
 			return nil
@@ -270,10 +270,16 @@ func (s *configState) setHost(host held.File) {
 }
 
 func (s *configState) agrees() bool {
-	mine, _ := git.Parse(s.mine.Text)
-	wanted, _ := git.Parse(git.Edit(s.viewText, s.overrides))
 	unchanged := s.mine.Text == string(s.notes.Copy) && s.viewText == string(s.notes.View)
-	return s.mine.Exists() && s.mine.Mode.IsRegular() && unchanged && len(git.Diff(mine, wanted)) == 0
+	return unchanged && s.copyMeans(git.Edit(s.viewText, s.overrides))
+}
+
+// copyMeans reports whether the copy has the settings of text, however they are laid out.
+func (s *configState) copyMeans(text string) bool {
+	mine, unreadable := git.Parse(s.mine.Text)
+	wanted, _ := git.Parse(text)
+	isFile := s.mine.Exists() && s.mine.Mode.IsRegular() && !s.mine.Unread
+	return isFile && (s.mine.Text == text || unreadable == nil && len(git.Diff(mine, wanted)) == 0)
 }
 
 // withGitLock calls do while holding the lock that git takes to change a config. It does not wait, since the git that
@@ -294,35 +300,81 @@ func withGitLock(config string, do func() error) error {
 	})
 }
 
-func (g *Guard) reconcile(c *privateConfig, s configState) error {
-	if e, known := g.ledger[c.host]; known && !e.Same(s.host) {
-		return errLater // it has not been vetted yet
-	}
-	j := g.judge()
-	merges, overrides, fresh := s.split(func(setting git.Setting) bool { return j.Plain(filepath.Dir(c.host), setting) })
-	if g.setup.Policy.Access != policy.ReadWrite {
-		merges, overrides, fresh = nil, nil, nil
-	}
-	if len(merges) > 0 {
-		if !g.mayMerge && c.attached {
-			return errLater
-		}
-		merged, err := g.merge(c, s, merges)
-		if err != nil {
-			return err
-		}
-		s.setHost(merged)
-	}
-	if err := g.holdSettings(c, s.overrides, overrides, fresh); err != nil {
+// reconcile holds git's lock on the copy only to replace it. Git does not wait for a lock, so a command that changes one
+// setting after another would fail if the guard took it merely to read them. Git replaces the copy in one step, which makes
+// reading safe without.
+func (g *Guard) reconcile(c *privateConfig) error {
+	s := g.readConfigState(c)
+	plan, err := g.planConfig(c, s)
+	if err != nil {
 		return err
 	}
-	text := git.Edit(s.viewText, overrides)
-	if !s.mine.Same(held.NewFile(0, text)) {
-		if _, err := swap(c.copy, held.NewFile(0o600, text)); err != nil {
+	if !plan.replacesCopy {
+		return g.carryOut(c, s, plan)
+	}
+	return withGitLock(c.copy, func() error {
+		s = g.readConfigState(c)
+		if plan, err = g.planConfig(c, s); err != nil {
+			return err
+		}
+		return g.carryOut(c, s, plan)
+	})
+}
+
+// configPlan is what brings a configState into agreement.
+type configPlan struct {
+	// host is the host's file with the commands' plain changes, and view what commands may see of it.
+	host held.File
+	view string
+	// overrides stay private. fresh names those that are new.
+	overrides []git.Change
+	fresh     []string
+	// copy is the copy's text afterwards.
+	copy         string
+	replacesCopy bool
+}
+
+func (g *Guard) planConfig(c *privateConfig, s configState) (configPlan, error) {
+	if e, known := g.ledger[c.host]; known && !e.Same(s.host) {
+		return configPlan{}, errLater // it has not been vetted yet
+	}
+	var plan configPlan
+	var merges []git.Change
+	if g.setup.Policy.Access == policy.ReadWrite {
+		j := g.judge()
+		merges, plan.overrides, plan.fresh = s.split(func(setting git.Setting) bool { return j.Plain(filepath.Dir(c.host), setting) })
+	}
+	hostChanged := s.viewText != string(s.notes.View)
+	if len(merges) > 0 {
+		if !g.mayMerge && c.attached {
+			return configPlan{}, errLater
+		}
+		s.setHost(held.NewFile(s.host.Mode, git.Edit(s.host.Text, s.withLogins(merges))))
+	}
+	plan.host, plan.view = s.host, s.viewText
+	plan.copy = git.Edit(s.viewText, plan.overrides)
+	if !hostChanged && s.copyMeans(plan.copy) {
+		plan.copy = s.mine.Text
+	}
+	plan.replacesCopy = !s.mine.Same(held.NewFile(0, plan.copy))
+	return plan, nil
+}
+
+func (g *Guard) carryOut(c *privateConfig, s configState, plan configPlan) error {
+	if plan.host.Text != s.host.Text {
+		if err := g.saveMerged(c, s.host, plan.host); err != nil {
 			return err
 		}
 	}
-	return writeNotes(c.notes, configNotes{Version: notesVersion, View: []byte(s.viewText), Copy: []byte(text)})
+	if err := g.holdSettings(c, s.overrides, plan.overrides, plan.fresh); err != nil {
+		return err
+	}
+	if plan.replacesCopy {
+		if _, err := swap(c.copy, held.NewFile(0o600, plan.copy)); err != nil {
+			return err
+		}
+	}
+	return writeNotes(c.notes, configNotes{Version: notesVersion, View: []byte(plan.view), Copy: []byte(plan.copy)})
 }
 
 // split sorts what commands have changed in the copy into what goes to the host, and what stays private. fresh names the
@@ -361,9 +413,8 @@ func (s *configState) split(plain func(git.Setting) bool) (merges, overrides []g
 	return merges, overrides, fresh
 }
 
-// merge makes changes in the host's config, and returns the new file. An address that a command has only moved, as
-// `git remote rename` does, keeps its login.
-func (g *Guard) merge(c *privateConfig, s configState, changes []git.Change) (held.File, error) {
+// withLogins gives an address that a command has only moved, as `git remote rename` does, its login back.
+func (s *configState) withLogins(changes []git.Change) []git.Change {
 	withLogin := map[string]string{}
 	for _, setting := range s.hostsOwn {
 		if clean, kept := git.WithoutLogin(setting); kept && clean.Value != setting.Value {
@@ -377,19 +428,22 @@ func (g *Guard) merge(c *privateConfig, s configState, changes []git.Change) (he
 			}
 		}
 	}
-	text := git.Edit(s.host.Text, changes)
+	return changes
+}
+
+// saveMerged replaces the host's config, unless it has changed since it was read.
+func (g *Guard) saveMerged(c *privateConfig, read, merged held.File) error {
 	err := g.store.EditConfig(c.host, func(host held.File) (string, error) {
-		if !host.Same(s.host) {
+		if !host.Same(read) {
 			return "", errLater
 		}
-		return text, nil
+		return merged.Text, nil
 	})
 	if err != nil {
-		return held.File{}, fmt.Errorf("save the settings: %w", err)
+		return fmt.Errorf("save the settings: %w", err)
 	}
-	merged := held.NewFile(s.host.Mode, text)
 	g.noteRewritten(c.host, merged)
-	return merged, nil
+	return nil
 }
 
 func (g *Guard) holdSettings(c *privateConfig, before, now []git.Change, fresh []string) error {

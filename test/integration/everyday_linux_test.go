@@ -1,6 +1,7 @@
 package integration
 
 import (
+	"fmt"
 	"strings"
 	"testing"
 
@@ -63,6 +64,23 @@ func TestADaysWorkLeavesTheSameRepositoryAsOnTheHost(t *testing.T) {
 			if left := r.Succeed("changes", "list"); left != "" {
 				t.Errorf("%s left:\n%s", name, left)
 			}
+		}
+	})
+}
+
+// Git fails at once if a config is locked, so the guard must not lock one that only commands are changing.
+func TestSettingsCanBeChangedOneAfterAnother(t *testing.T) {
+	eachTarget(t, racing, func(t *testing.T, r *rig) {
+		r.useGit("settings")
+		c := r.serve()
+		c.Exec("true") // this sandbox shares the copy, and looks at it too
+		const count = 100
+		r.must(fmt.Sprintf(`for i in $(seq %d); do git config branch.b$i.remote origin; git config alias.a "!echo $i"; done`, count))
+		if got := r.Shell(`git config --get-regexp '^branch\.' | wc -l`); got != fmt.Sprintln(count) {
+			t.Errorf("the host has %s of %d settings", got, count)
+		}
+		if got := c.Exec("git a").Str("stdout"); got != fmt.Sprintln(count) {
+			t.Errorf("the last private setting gives %q", got)
 		}
 	})
 }
