@@ -39,8 +39,15 @@ func (g *Guard) takeStock() {
 	if holder, _ := g.grants.Holder(g.scope.Repository.Common); !holder.Writable {
 		g.survey.roots = g.survey.roots[:1]
 	}
+	basis := basisOf(g.scope)
+	g.survey.recalled = recall(g.recollectionFile(), basis)
 	w, _ := g.survey.changes(g.judge())
 	w.followGitlinks()
+	// From here on the scope may grow, and the basis with it.
+	g.survey.recalled = recollection{}
+	if g.survey.work >= worthRecalling {
+		g.survey.remember(g.recollectionFile(), basis)
+	}
 	w.found = append(w.found, g.obeyedElsewhere()...)
 	g.trust(w)
 }

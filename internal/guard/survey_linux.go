@@ -28,7 +28,10 @@ type survey struct {
 	listings map[string]listing
 	gitDirs  map[string]bool
 	// indexes holds the index of the workspace's repository and of each that it links to, by git directory.
-	indexes map[string]*index
+	indexes map[string]index
+	// recalled is what an earlier sandbox's survey found, and work counts the names and index entries read in spite of it.
+	recalled recollection
+	work     int
 	// skip, if set, names directories that need no walk.
 	skip func(dir string) bool
 
@@ -49,17 +52,20 @@ type root struct {
 
 // listing is a directory as it was last read.
 type listing struct {
-	stamp    held.Stamp
-	children []string // its directories
+	Stamp    held.Stamp
+	Children []string // its directories
+	// plain says that a walk gets nothing from it but its children.
+	plain bool
 }
 
+// index is a repository's index as it was last read.
 type index struct {
-	stamp    held.Stamp
-	gitlinks []string
+	Stamp    held.Stamp
+	Gitlinks []string
 }
 
 func newSurvey(scope judge.Scope) survey {
-	s := survey{roots: []*root{{dir: scope.Workspace}}, listings: map[string]listing{}, gitDirs: map[string]bool{}, indexes: map[string]*index{}}
+	s := survey{roots: []*root{{dir: scope.Workspace}}, listings: map[string]listing{}, gitDirs: map[string]bool{}, indexes: map[string]index{}}
 	if common := scope.Repository.Common; !policy.Beneath(common, scope.Workspace) && scope.Repository.Exists() {
 		s.roots = append(s.roots, &root{dir: common})
 	}
@@ -189,17 +195,21 @@ func (w *walk) visit(dir string, how depth) {
 		return
 	}
 	known, seen := w.listings[dir]
-	if how == reread || !seen || known.stamp != held.StampAt(dir) || known.stamp == (held.Stamp{}) {
-		if !seen && len(w.listings) >= maxDirectories {
+	if !seen {
+		if len(w.listings) >= maxDirectories {
 			w.incomplete = true
 			return
 		}
+		known, known.plain = w.recalled.Listings[dir], true
+		w.listings[dir] = known
+	}
+	if how == reread || known.Stamp == (held.Stamp{}) || known.Stamp != held.StampAt(dir) {
 		wasGitDir := w.gitDirs[dir]
 		if known = w.read(dir); w.gitDirs[dir] && !wasGitDir {
 			how = reread
 		}
 	}
-	for _, child := range known.children {
+	for _, child := range known.Children {
 		w.visit(child, how)
 	}
 }
@@ -211,9 +221,10 @@ func (w *walk) read(dir string) (l listing) {
 		delete(w.listings, dir)
 		return listing{}
 	}
-	if stamp.Changed < clock { // otherwise a further change could leave the stamp as it is
-		l.stamp = stamp
+	if !watch.Recent(stamp.Changed, clock) {
+		l.Stamp = stamp
 	}
+	w.work += len(entries)
 	couldBeGitDir := filepath.Base(dir) == ".git" || slices.ContainsFunc(entries, func(e fs.DirEntry) bool { return judge.Arms(e.Name()) })
 	isGitDir := couldBeGitDir && w.judge.IsGitDir(dir)
 	if !isGitDir {
@@ -224,6 +235,7 @@ func (w *walk) read(dir string) (l listing) {
 	}
 	// Most directories are nothing special, and then only a few names in them can be.
 	special := w.judge.Concerns(filepath.Join(dir, "any"))
+	l.plain = !special && !couldBeGitDir
 	for _, entry := range entries {
 		name := entry.Name()
 		isLink := entry.Type()&fs.ModeSymlink != 0
@@ -233,15 +245,17 @@ func (w *walk) read(dir string) (l listing) {
 		path := filepath.Join(dir, name)
 		if w.judge.Concerns(path) || isLink && w.matterIfLink(path) {
 			w.found = append(w.found, path)
+			l.plain = false
 		}
 		switch {
 		case !entry.IsDir():
 		case judge.ThirdParty(name) && !special:
 			w.large = true
+			l.plain = false
 		case isGitDir && name == "objects":
-			l.children = append(l.children, filepath.Join(path, "info"))
+			l.Children = append(l.Children, filepath.Join(path, "info"))
 		case !isGitDir || !judge.Bulk(name):
-			l.children = append(l.children, path)
+			l.Children = append(l.Children, path)
 		}
 	}
 	w.listings[dir] = l
@@ -312,13 +326,18 @@ func (w *walk) gitlinks(r git.Repository) []string {
 	if stamp == (held.Stamp{}) {
 		return nil
 	}
-	known := w.indexes[r.GitDir]
-	if known == nil || known.stamp != stamp {
-		known = &index{gitlinks: r.Gitlinks()}
-		if stamp.Changed < clock {
-			known.stamp = stamp
-		}
-		w.indexes[r.GitDir] = known
+	known, seen := w.indexes[r.GitDir]
+	if !seen {
+		known = w.recalled.Indexes[r.GitDir]
 	}
-	return known.gitlinks
+	if known.Stamp != stamp {
+		const typicalEntry = 100 // bytes
+		known = index{Gitlinks: r.Gitlinks()}
+		if !watch.Recent(stamp.Changed, clock) {
+			known.Stamp = stamp
+		}
+		w.work += int(stamp.Size / typicalEntry)
+	}
+	w.indexes[r.GitDir] = known
+	return known.Gitlinks
 }

@@ -6,11 +6,11 @@ import (
 	"errors"
 	"path"
 	"strings"
-	"time"
 
 	"golang.org/x/sys/unix"
 
 	"bulkhead/internal/changes"
+	"bulkhead/internal/watch"
 )
 
 const permBits = 0o7777
@@ -49,10 +49,7 @@ type entry struct {
 // entryOf describes what stat found. clock is what watch.FileClock gave before the call.
 func entryOf(st *unix.Stat_t, clock int64) entry {
 	e := entry{mode: st.Mode, uid: st.Uid, gid: st.Gid, ino: st.Ino, size: st.Size, mtime: st.Mtim.Nano(), ctime: st.Ctim.Nano()}
-	if st.Ctim.Nsec == 0 { // a filesystem that keeps whole seconds, or even pairs of them
-		clock -= int64(2 * time.Second)
-	}
-	e.racy = e.ctime >= clock
+	e.racy = watch.Recent(e.ctime, clock)
 	e.linked = e.isFile() && st.Nlink > 1
 	return e
 }

@@ -170,7 +170,7 @@ func (t *Tree) noteChangeTime(d *directory) {
 	st, _ := t.stat(d.path) // what cannot be reached has no time, and its parent tells when that changes
 	d.ctime = st.Ctim.Nano()
 	t.unseenChange = max(t.unseenChange, min(d.ctime, time.Now().UnixNano()))
-	if d.cause != watched && d.ctime >= FileClock() {
+	if d.cause != watched && Recent(d.ctime, FileClock()) {
 		d.ctime = 0 // another change within this tick would leave the time as it is
 	}
 }

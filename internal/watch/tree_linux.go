@@ -260,3 +260,12 @@ func FileClock() int64 {
 	_ = unix.ClockGettime(unix.CLOCK_REALTIME_COARSE, &now) // every Linux has this clock
 	return now.Nano()
 }
+
+// Recent reports whether a file changed so shortly before it was read that a later change could get the same time. clock is
+// what FileClock gave before the reading.
+func Recent(changed, clock int64) bool {
+	if changed%int64(time.Second) == 0 { // a filesystem that keeps whole seconds, or even pairs of them
+		clock -= int64(2 * time.Second)
+	}
+	return changed >= clock
+}

@@ -92,7 +92,7 @@ func lookAt(dir int, name string) File {
 	if unix.Fstat(fd, &st) != nil {
 		return File{}
 	}
-	file := File{Stamp: stampOf(&st), Recent: st.Ctim.Nano() >= clock}
+	file := File{Stamp: stampOf(&st), Recent: watch.Recent(st.Ctim.Nano(), clock)}
 	file.Mode = fs.FileMode(st.Mode & 0o777)
 	switch st.Mode & unix.S_IFMT {
 	case unix.S_IFDIR:
