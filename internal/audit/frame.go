@@ -10,6 +10,8 @@ import (
 	"fmt"
 	"strconv"
 	"time"
+
+	circl "github.com/cloudflare/circl/sign/ed25519"
 )
 
 // A line is one JSON object with its chain fields at fixed places, so that it is hashed as
@@ -59,7 +61,7 @@ func (f *frame) seal(key ed25519.PrivateKey, body []byte) []byte {
 	line = append(line, body[1:len(body)-1]...)
 	f.hash = sha256.Sum256(line)
 	line = append(line, sigOpen...)
-	line = base64.StdEncoding.AppendEncode(line, ed25519.Sign(key, f.message()))
+	line = base64.StdEncoding.AppendEncode(line, circl.Sign(circl.PrivateKey(key), f.message()))
 	return append(line, sigClose+"\n"...)
 }
 

@@ -3,6 +3,8 @@ package audit
 import (
 	"crypto/ed25519"
 	"crypto/x509"
+	"crypto/x509/pkix"
+	"encoding/asn1"
 	"encoding/pem"
 	"errors"
 	"fmt"
@@ -10,6 +12,8 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+
+	circl "github.com/cloudflare/circl/sign/ed25519"
 
 	"bulkhead/internal/atomicfile"
 	"bulkhead/internal/audit/flock"
@@ -53,12 +57,28 @@ func readKey(dir string) (ed25519.PrivateKey, error) {
 		return nil, fmt.Errorf("read the audit key: %w", err)
 	}
 	if block, _ := pem.Decode(text); block != nil {
-		parsed, _ := x509.ParsePKCS8PrivateKey(block.Bytes)
-		if key, ok := parsed.(ed25519.PrivateKey); ok {
-			return key, nil
+		if seed, ok := seedOf(block.Bytes); ok {
+			return ed25519.PrivateKey(circl.NewKeyFromSeed(seed)), nil
 		}
 	}
 	return nil, fmt.Errorf("%s is not an Ed25519 private key in PEM: restore it, or move its directory aside to begin a new log", path)
+}
+
+// seedOf reads an Ed25519 key in PKCS #8 (RFC 8410).
+//
+// The standard library would also derive the public key, and first spend milliseconds on a table, which every `run` would
+// wait for. CIRCL has its table compiled in, so it does the deriving and the signing. The signatures are the same.
+func seedOf(der []byte) (seed []byte, ok bool) {
+	var key struct {
+		Version   int
+		Algorithm pkix.AlgorithmIdentifier
+		Wrapped   []byte
+	}
+	if _, err := asn1.Unmarshal(der, &key); err != nil || !key.Algorithm.Algorithm.Equal(asn1.ObjectIdentifier{1, 3, 101, 112}) {
+		return nil, false
+	}
+	_, err := asn1.Unmarshal(key.Wrapped, &seed)
+	return seed, err == nil && len(seed) == ed25519.SeedSize
 }
 
 func createKey(dir string) error {

@@ -50,7 +50,7 @@ func (s *status) Unwrap() error { return s.cause }
 // Main runs the command line, and returns the exit status.
 func Main() int {
 	slog.SetDefault(slog.New(logging.NewHandler(os.Stderr, logging.Warning, nil)))
-	err := Root().Execute()
+	err := rootFor(os.Args[1:]).Execute()
 	if err == nil {
 		return 0
 	}
@@ -67,8 +67,18 @@ func Main() int {
 	return s.code
 }
 
-// Root returns the tree of commands.
-func Root() *cobra.Command {
+// rootFor leaves out the other commands where someone waits for each millisecond: defining their flags takes most of one.
+func rootFor(args []string) *cobra.Command {
+	hurried := map[string]func() *cobra.Command{"run": runCommand, "hook": hookCommand}
+	if len(args) == 0 || hurried[args[0]] == nil {
+		return Root()
+	}
+	root := bareRoot()
+	root.AddCommand(hurried[args[0]]())
+	return root
+}
+
+func bareRoot() *cobra.Command {
 	root := &cobra.Command{
 		Use: "bulkhead", Short: "Run commands in a sandbox, with a receipt of what was enforced", Version: Version(),
 		SilenceErrors: true, SilenceUsage: true,
@@ -76,6 +86,12 @@ func Root() *cobra.Command {
 	root.SetFlagErrorFunc(func(cmd *cobra.Command, err error) error {
 		return fmt.Errorf("%w; see `%s --help`", err, cmd.CommandPath())
 	})
+	return root
+}
+
+// Root returns the tree of commands.
+func Root() *cobra.Command {
+	root := bareRoot()
 	serve, _ := serveCommand()
 	root.AddCommand(
 		agentCommand(),
