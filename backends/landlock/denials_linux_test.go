@@ -236,3 +236,23 @@ func init() {
 		}
 	}
 }
+
+func TestTheHostsArgumentsCannotBeRead(t *testing.T) {
+	host := exec.Command("sleep", "60")
+	host.Args[0] = "tool --password=" + secret
+	host.Env = []string{"TOKEN=" + secret}
+	check(host.Start())
+	t.Cleanup(func() { _, _ = host.Process.Kill(), host.Wait() })
+	dir := "/proc/" + strconv.Itoa(host.Process.Pid)
+	eachABI(t, func(t *testing.T, abi int) {
+		s := openSandbox(t, abi)
+		check(os.Symlink(dir+"/cmdline", s.workspace+"/link"))
+		s.allDenied("cat "+dir+"/cmdline", "cat "+dir+"/task/*/cmdline", "cd "+dir+" && cat cmdline", "cat link", "cat "+dir+"/environ",
+			"cat /proc/self/root"+dir+"/cmdline")
+		const own = `cat /proc/$$/cmdline /proc/self/maps /proc/self/environ /proc/meminfo /proc/mounts >/dev/null &&
+			{ [ ! -e /etc/mtab ] || cat /etc/mtab >/dev/null; } && cd /proc/$$ && head -c 7 cmdline`
+		if out := s.run("/bin/sh", "-c", own); out != "/bin/sh" {
+			t.Errorf("a command reads of itself: %s", out)
+		}
+	})
+}

@@ -8,6 +8,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"bulkhead/internal/mounts"
+	"bulkhead/policy"
 )
 
 // unnamedFile is O_TMPFILE without the O_DIRECTORY that it includes.
@@ -40,7 +41,10 @@ func (b *broker) open(c *call, t target, flags openFlags, mode uint64) reply {
 		return outcome(err)
 	}
 	onlyReads := !flags.modifies() && !flags.creates()
-	if err != nil || (onlyReads && !screened && !b.view.worthResolving(text) && !mayBeTerminal(text) && !mayBeRoot(text)) {
+	if err != nil {
+		return proceed()
+	}
+	if onlyReads && !screened && !b.view.worthResolving(text) && !mayBeTerminal(text) && !mayBeRoot(text) && !c.mayBeInProc(t, text) {
 		return proceed()
 	}
 	p, err := b.locate(c, t, text)
@@ -67,6 +71,8 @@ func (b *broker) open(c *call, t target, flags openFlags, mode uint64) reply {
 		}
 	}
 	switch {
+	case granted == readOnly && onlyReads && policy.Beneath(p.path, "/proc"):
+		return b.openInProc(c, p, flags)
 	case granted == hidden:
 		return b.openHidden(c, p, flags)
 	case granted == protected && !onlyReads:

@@ -167,12 +167,16 @@ func (w *walk) moveTo(fd int, err error) error {
 
 func (w *walk) jumpTo(path string) error { return w.moveTo(unix.Open(path, directory, 0)) }
 
-func (w *walk) startAt(fd int) error {
-	name := "cwd"
-	if fd != unix.AT_FDCWD {
-		name = "fd/" + strconv.Itoa(fd)
+// startPath names the directory from which the caller's relative path starts.
+func (c *call) startPath(fd int) string {
+	if fd == unix.AT_FDCWD {
+		return c.procPath("cwd")
 	}
-	err := w.moveTo(unix.Open(w.caller.procPath(name), unix.O_PATH|unix.O_CLOEXEC, 0))
+	return c.procPath("fd/" + strconv.Itoa(fd))
+}
+
+func (w *walk) startAt(fd int) error {
+	err := w.moveTo(unix.Open(w.caller.startPath(fd), unix.O_PATH|unix.O_CLOEXEC, 0))
 	if errors.Is(err, unix.ENOENT) {
 		return unix.EBADF
 	}

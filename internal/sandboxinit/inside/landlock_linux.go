@@ -103,6 +103,9 @@ func restrict(c wire.Config, abi int) error {
 		if !m.Dir {
 			rights &= fileOnly
 		}
+		if c.Broker != nil && m.Target == "/proc" { // the broker opens its files, and keeps the host's arguments back
+			rights &= ll.AccessFSReadDir
+		}
 		// Landlock follows links in a rule's path, so the rule is made from a descriptor of the very file that was planned.
 		fd, err := openPlanned(m, !c.Mounted)
 		if errors.Is(err, os.ErrNotExist) || errors.Is(err, os.ErrPermission) {
