@@ -128,9 +128,12 @@ func (rd Redactor) record(r *Record, maxOutput int) error {
 	}
 	// Only from here on, or a command could keep a host out of the log by calling its name a password.
 	rd = rd.ForCommand(r.Command)
-	for _, s := range []*string{&r.Command, &r.Purpose, &r.Reason, &r.Input} {
+	for _, s := range []*string{&r.Command, &r.Purpose, &r.Input} {
 		*s = Clip(rd.Text(*s), maxText)
 	}
+	// A code such as credential_unavailable would pass for the name of a secret, and the next word for its value.
+	message := strings.TrimPrefix(r.Reason, r.Code+": ")
+	r.Reason = Clip(strings.TrimSuffix(r.Reason, message)+rd.Text(message), maxText)
 	r.Stdout = clip(rd.Text(plain(r.Stdout)), maxOutput, r.Unseen[0])
 	r.Stderr = clip(rd.Text(plain(r.Stderr)), maxOutput, r.Unseen[1])
 	r.Receipt = rd.json(r.Receipt)

@@ -263,3 +263,12 @@ func TestManySecretsInALongText(t *testing.T) {
 		t.Errorf("got %.200s", got)
 	}
 }
+
+func TestARefusalsCodeIsNoSecretsName(t *testing.T) {
+	redactor, _ := NewRedactor(nil, nil)
+	const reason = "credential_unavailable: the variable is not set"
+	r := Record{Code: "credential_unavailable", Reason: reason}
+	if err := redactor.record(&r, 0); err != nil || r.Reason != reason {
+		t.Errorf("%q, %v", r.Reason, err)
+	}
+}

@@ -1,6 +1,12 @@
 package changes
 
-import "bulkhead/internal/watch"
+import (
+	"fmt"
+	"strconv"
+	"strings"
+
+	"bulkhead/internal/watch"
+)
 
 // Observed is what changed between two marks, whoever changed it.
 type Observed struct {
@@ -28,4 +34,25 @@ func KindOf(before, after bool) Kind {
 		return Deleted
 	}
 	return Modified
+}
+
+// Count words a number of changes.
+func Count(n int) string {
+	if n == 1 {
+		return "1 change"
+	}
+	return strconv.Itoa(n) + " changes"
+}
+
+// Listed quotes the first few of some names, so that they fit in a notice.
+func Listed(names []string) string {
+	const most = 4
+	var quoted []string
+	for _, name := range names[:min(len(names), most)] {
+		quoted = append(quoted, Quote(name))
+	}
+	if more := len(names) - len(quoted); more > 0 {
+		quoted = append(quoted, fmt.Sprintf("and %d more", more))
+	}
+	return strings.Join(quoted, ", ")
 }

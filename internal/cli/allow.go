@@ -25,7 +25,13 @@ type allowFlags struct {
 
 func allowCommand() *cobra.Command {
 	cmd := &cobra.Command{
-		Use: "allow [flags]", Short: "Let a running server's commands reach one more host, port or path", Args: cobra.NoArgs,
+		Use: "allow [flags]", Short: "Let a running server's commands reach one more host, port or path",
+		Args: func(_ *cobra.Command, args []string) error {
+			if len(args) > 0 {
+				return fmt.Errorf("%.100q needs a flag before it: --allow-host, --host-port, --publish, --read or --write", args[0])
+			}
+			return nil
+		},
 		Long: "Widen a running server, with no restart. A host or port takes effect in the sandbox as it is. After a path, later\n" +
 			"commands get a new sandbox with the same directory and variables, and running jobs go on in theirs.",
 		Example: "  bulkhead allow --allow-host npm\n  bulkhead allow --save --read ~/datasets\n  bulkhead allow --remove --allow-host npm",
@@ -53,6 +59,10 @@ func (f *allowFlags) run(cmd *cobra.Command) error {
 	if err != nil {
 		return err
 	}
+	if !f.save && running.named == "" && len(running.meant) == 0 {
+		running.dir = nearestSaved(running.dirs, running.dir)
+		running.named = running.dir
+	}
 	named, err := f.grants(running.dirs)
 	switch {
 	case err != nil:
@@ -67,6 +77,16 @@ func (f *allowFlags) run(cmd *cobra.Command) error {
 		return revoke(cmd.Context(), running, named)
 	}
 	return allow(cmd.Context(), running, operator.GrantChange{Grants: named, Save: f.save})
+}
+
+// nearestSaved returns the closest directory of the project, at or above dir, for which grants are saved, or else dir.
+func nearestSaved(dirs config.Dirs, dir string) string {
+	for above := range upToProject(dir) {
+		if saved, _ := grants.Saved(dirs, above); len(saved) > 0 { // the caller reads the file again, and reports a fault
+			return above
+		}
+	}
+	return dir
 }
 
 // grants reads the flags' values. A relative path is taken from the current directory.

@@ -30,8 +30,9 @@ func changesCommand() *cobra.Command {
 				job, paths = paths[0], paths[1:]
 			}
 			var e *engine.Engine
+			var typedIn string
 			if job != "" {
-				e, err = checkpointed(flags)
+				e, typedIn, err = checkpointed(cmd.Context(), flags, asked{job: job})
 			} else {
 				e, err = holder(flags, settles && len(paths) == 0)
 			}
@@ -39,7 +40,7 @@ func changesCommand() *cobra.Command {
 				return err
 			}
 			defer e.Close()
-			if paths, err = absolutePaths(e, paths); err != nil {
+			if paths, err = absolutePaths(e, typedIn, paths); err != nil {
 				return err
 			}
 			return do(cmd.Context(), e, paths)
@@ -142,7 +143,7 @@ func apply(_ context.Context, e *engine.Engine, paths []string) error {
 	for _, change := range result.Held {
 		say("%s stays pending: %s", changes.Quote(change.Path), change.Protected)
 	}
-	fmt.Printf("applied %d changes\n", len(result.Applied))
+	fmt.Printf("applied %s\n", changes.Count(len(result.Applied)))
 	return nil
 }
 

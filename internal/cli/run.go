@@ -12,6 +12,7 @@ import (
 
 	"bulkhead"
 	"bulkhead/backends"
+	"bulkhead/internal/changes"
 	"bulkhead/internal/engine"
 	"bulkhead/internal/jobs"
 	"bulkhead/internal/sandboxinit/wire"
@@ -113,6 +114,11 @@ func (f *foreground) report(receipt backends.Receipt) error {
 	}
 	for _, denial := range receipt.Denials {
 		say("denied %s", denial)
+	}
+	if f.engine.Policy().Access == policy.Review {
+		if pending, _ := f.engine.Changes.Pending(); len(pending) > 0 { // `changes list` reports a fault
+			say("%s pending; see `bulkhead changes diff`, and then apply or discard", changes.Count(len(pending)))
+		}
 	}
 	if err := f.console.lostOutput(); err != nil {
 		return fmt.Errorf("the command's output is incomplete: %w", err)

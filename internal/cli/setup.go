@@ -71,7 +71,9 @@ func setupCommand() *cobra.Command {
 
 func (f setupFlags) client(args []string, dirs config.Dirs) (setup.Client, error) {
 	clients := setup.Clients(dirs.Home)
-	i := slices.IndexFunc(clients, func(c setup.Client) bool { return len(args) > 0 && strings.EqualFold(c.Name, args[0]) })
+	i := slices.IndexFunc(clients, func(c setup.Client) bool {
+		return len(args) > 0 && (strings.EqualFold(c.Name, args[0]) || c.Program != "" && c.Program == args[0])
+	})
 	if i < 0 {
 		return setup.Client{}, fmt.Errorf("`bulkhead setup` needs one of: %s", strings.ReplaceAll(setupClients, "|", ", "))
 	}

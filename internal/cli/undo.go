@@ -7,7 +7,6 @@ import (
 	"fmt"
 	"os"
 	"os/signal"
-	"path/filepath"
 	"strings"
 	"syscall"
 	"time"
@@ -18,7 +17,6 @@ import (
 	"bulkhead/backends"
 	"bulkhead/internal/changes"
 	"bulkhead/internal/engine"
-	"bulkhead/internal/mounts"
 	"bulkhead/internal/tracking"
 	"bulkhead/internal/undo"
 	"bulkhead/internal/workspace"
@@ -53,54 +51,31 @@ func undoCommand() *cobra.Command {
 		if f.list && (len(args) > 0 || f.since != "" || f.force) || f.limit < 1 {
 			return errors.New("--list takes only --json and a --limit above zero; `bulkhead changes list --job JOB` shows one job")
 		}
-		e, err := checkpointed(flags)
+		ctx, stop := signal.NotifyContext(cmd.Context(), os.Interrupt, syscall.SIGTERM)
+		defer stop()
+		mayNameJob := len(args) > 0 && f.since == "" && cmd.ArgsLenAtDash() != 0
+		what := asked{job: f.since, paths: args, list: f.list}
+		if mayNameJob {
+			what.job = args[0]
+		}
+		e, typedIn, err := checkpointed(ctx, flags, what)
 		if err != nil {
 			return err
 		}
 		defer e.Close()
-		ctx, stop := signal.NotifyContext(cmd.Context(), os.Interrupt, syscall.SIGTERM)
-		defer stop()
 		if f.list {
 			return listUndoable(ctx, e, f)
 		}
-		mayNameJob := len(args) > 0 && f.since == "" && cmd.ArgsLenAtDash() != 0
 		selection := tracking.Selection{Job: f.since, Since: f.since != ""}
 		if mayNameJob && namesJob(ctx, e, args[0]) {
 			selection.Job, args = args[0], args[1:]
 		}
-		if selection.Paths, err = absolutePaths(e, args); err != nil {
+		if selection.Paths, err = absolutePaths(e, typedIn, args); err != nil {
 			return err
 		}
 		return runUndo(ctx, e, selection, f)
 	}
 	return cmd
-}
-
-// checkpointed returns the engine of the workspace that is set, or else of the nearest one at or above the current directory
-// that has checkpoints. It does not look above a repository, where another project begins.
-func checkpointed(flags *policyFlags) (*engine.Engine, error) {
-	c, err := flags.config()
-	if err != nil {
-		return nil, err
-	}
-	cwd, _ := os.Getwd()
-	cwd = mounts.RealPath(cwd)
-	for dir := cwd; c.Policy.Workspace == "" && dir != filepath.Dir(dir); dir = filepath.Dir(dir) {
-		if store, err := undo.Open(undo.Options{Dir: tracking.CheckpointsDir(c.Dirs.State), Workspace: dir}); err == nil && store.Exists() {
-			c.Policy.Workspace = dir
-		} else if _, err := os.Lstat(filepath.Join(dir, ".git")); err == nil {
-			break
-		}
-		if c.Policy.Workspace != "" && dir != cwd {
-			say("the workspace is %s", dir)
-		}
-	}
-	c.OneShot = true
-	e, err := engine.New(c)
-	if err == nil {
-		showCheckpointProgress(e)
-	}
-	return e, err
 }
 
 func isJobID(word string) bool {
@@ -113,13 +88,13 @@ func namesJob(ctx context.Context, e *engine.Engine, word string) bool {
 	return isJobID(word) || word != "" && !strings.Contains(word, "/") && e.Changes.KnowsJob(ctx, word)
 }
 
-// absolutePaths takes paths as a person typed them.
-func absolutePaths(e *engine.Engine, paths []string) (absolute []string, err error) {
+// absolutePaths takes paths as a person typed them. typedIn, if set, is the directory that they start from.
+func absolutePaths(e *engine.Engine, typedIn string, paths []string) (absolute []string, err error) {
 	for _, path := range paths {
 		if path == "" {
 			return nil, errors.New("a path is empty; leave it out to choose everything")
 		}
-		absolute = append(absolute, e.Config().Dirs.Path(path, cmp.Or(workspace.StartingDir(e.Workspace()), e.Workspace())))
+		absolute = append(absolute, e.Config().Dirs.Path(path, cmp.Or(typedIn, workspace.StartingDir(e.Workspace()), e.Workspace())))
 	}
 	return absolute, nil
 }
@@ -149,7 +124,7 @@ func runUndo(ctx context.Context, e *engine.Engine, selection tracking.Selection
 	}
 	switch {
 	case result.ID != "":
-		fmt.Printf("made %d changes; `bulkhead undo %s` reverses them\n", len(result.Changes), result.ID)
+		fmt.Printf("made %s; `bulkhead undo %s` reverses that\n", changes.Count(len(result.Changes)), result.ID)
 	case len(result.Left) > 0:
 		return &status{exitNo, errors.New("nothing could be undone")}
 	default:

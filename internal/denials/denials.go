@@ -90,7 +90,7 @@ func (x *Explainer) Path(path string, write bool) Verdict {
 	if !held || !slices.ContainsFunc(grants, func(m mounts.Mount) bool {
 		return policy.Beneath(path, m.Target) || (m.Kind == mounts.Bind && policy.Beneath(path, m.Source))
 	}) {
-		return explainOutside(resolved, write)
+		return x.explainOutside(resolved, write)
 	}
 	for _, rule := range slices.Backward(mounts.Rules(p)) {
 		switch {
@@ -130,8 +130,11 @@ func (x *Explainer) hasPrivateCopy(path string) bool {
 }
 
 // explainOutside warns where the obvious grant would undo the sandbox: a socket works even in a read-only tree.
-func explainOutside(path string, write bool) Verdict {
+func (x *Explainer) explainOutside(path string, write bool) Verdict {
 	v := Verdict{Rule: "it is outside the workspace and the granted paths", Fix: flagFor(path, write)}
+	if home := x.policy.Home; write && policy.Beneath(path, home.At) && !policy.Beneath(path, home.Sealed) {
+		v.Rule += "; commands have a private home in place of yours"
+	}
 	const warning = ", and a grant of it would let commands act outside the sandbox through "
 	switch info, err := os.Stat(path); {
 	case err != nil:
@@ -139,7 +142,7 @@ func explainOutside(path string, write bool) Verdict {
 		v.Rule += warning + "this socket"
 	case info.IsDir() && policy.Beneath(path, "/run"):
 		v.Rule += warning + "any of the host's sockets there"
-		v.Fix = "grant only the file that is needed, as in " + strings.Fields(v.Fix)[0] + " " + quote(path+"/FILE")
+		v.Fix = "grant only the file that is needed, as in " + flagName(write) + quote(path+"/FILE")
 	}
 	return v
 }
@@ -174,15 +177,28 @@ func explainPrivate(path, tree string, write bool) Verdict {
 	return Verdict{Rule: fmt.Sprintf("the sandbox has its own %s, and the host's is not granted", tree), Fix: flagFor(path, write || tree == "/dev")}
 }
 
-// flagFor names the nearest path that exists, since only that can be granted.
+// flagFor names the nearest path that exists, since only that can be granted. It never names the whole home, or more,
+// which would hand over every key.
 func flagFor(path string, write bool) string {
-	if !write {
-		return "--read " + quote(path)
+	flag, granted := flagName(write), path
+	for write && !exists(granted) {
+		granted = filepath.Dir(granted)
 	}
-	for !exists(path) {
-		path = filepath.Dir(path)
+	home, _ := os.UserHomeDir()
+	switch {
+	case home == "" || !policy.Beneath(mounts.RealPath(home), mounts.RealPath(granted)):
+		return flag + quote(granted)
+	case granted == path:
+		return "grant only the path in it that is needed, as in " + flag + quote(filepath.Join(path, "NAME"))
 	}
-	return "--write " + quote(path)
+	return "create it on the host, and then add " + flag + quote(path)
+}
+
+func flagName(write bool) string {
+	if write {
+		return "--write "
+	}
+	return "--read "
 }
 
 func exists(path string) bool {

@@ -95,7 +95,8 @@ func (x *Explainer) inferPath(c Command, line string) []backends.Denial {
 		if hasAny(lower, absent) && ((!exists(onHost) && (!write || !exists(filepath.Dir(onHost)))) || x.Path(path, false).Allowed) {
 			continue
 		}
-		if !filepath.IsAbs(word) && !exists(filepath.Dir(onHost)) {
+		// Any word with a slash could pass for a relative path. A read-only file system is the sandbox's in any case.
+		if !filepath.IsAbs(word) && !exists(filepath.Dir(onHost)) && !(strings.HasPrefix(word, "../") && hasAny(lower, refusedWrite)) {
 			continue
 		}
 		if v := x.Path(path, write); !v.Allowed {

@@ -2,8 +2,12 @@ package git
 
 import (
 	"bufio"
+	"bytes"
+	"crypto/sha1"
+	"crypto/sha256"
 	"encoding/binary"
 	"errors"
+	"fmt"
 	"io"
 	"iter"
 	"os"
@@ -22,6 +26,20 @@ type Entry struct {
 
 	// fixed is the part of the entry before its path. It lasts only until the next entry is read.
 	fixed []byte
+}
+
+// An entry starts with ten numbers, of which the sixth is the inode and the seventh the mode. Its object's id and its flags follow.
+const statSize, flagsSize = 40, 2
+
+// Holds reports whether the entry's object is a blob of this content.
+func (e Entry) Holds(content string) bool {
+	id := e.fixed[statSize : len(e.fixed)-flagsSize]
+	hash := sha1.New() //nolint:gosec // git's choice
+	if len(id) == sha256.Size {
+		hash = sha256.New()
+	}
+	fmt.Fprintf(hash, "blob %d\x00%s", len(content), content)
+	return bytes.Equal(hash.Sum(nil), id)
 }
 
 // Entries lists the index of the repository, in order. It ends early, and silently, where git would refuse the index.
@@ -75,7 +93,6 @@ func readIndex(from io.Reader, hashSize int, yield func(Entry) bool) error {
 	const (
 		largest     = 1 << 30
 		longestPath = 16 << 10
-		statSize    = 40 // ten numbers, of which the sixth is the inode and the seventh the mode
 		extended    = 0x4000
 		lengthBits  = 0x0fff
 		gitlinkMode = 0o160000
@@ -86,7 +103,7 @@ func readIndex(from io.Reader, hashSize int, yield func(Entry) bool) error {
 		return errIndex
 	}
 	version := binary.BigEndian.Uint32(header[4:])
-	fixed := make([]byte, statSize+hashSize+2)
+	fixed := make([]byte, statSize+hashSize+flagsSize)
 	var path []byte
 	for range binary.BigEndian.Uint32(header[8:]) {
 		if _, err := io.ReadFull(in, fixed); err != nil {

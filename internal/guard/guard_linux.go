@@ -52,6 +52,7 @@ type Guard struct {
 	workspaceTouched bool
 	configs          map[string]*privateConfig // by the host's path, as is the next
 	dirs             map[string]*privateDir
+	staged           staging
 	journal          *journal
 	witness          *witness
 	report           report
@@ -174,6 +175,7 @@ func (g *Guard) Begin() {
 	if g.idle {
 		g.idle = false
 		g.journal.mark(busy)
+		g.lookAtStaged() // so that Settle tells only of what the job has done
 	}
 	g.tickAfter(firstTick)
 }
@@ -186,6 +188,9 @@ func (g *Guard) Settle() {
 		return
 	}
 	g.vet(replying)
+	if g.report.staged = g.lookAtStaged(); len(g.report.staged) > 0 {
+		g.flush()
+	}
 	if !g.idle {
 		g.tickAfter(afterReply)
 	}

@@ -17,7 +17,6 @@ import (
 	"bulkhead/internal/guard/held"
 	"bulkhead/internal/guard/judge"
 	"bulkhead/internal/mounts"
-	"bulkhead/internal/workspace"
 	"bulkhead/policy"
 )
 
@@ -67,12 +66,6 @@ func (g *Guard) coverNestedLogins() {
 	}
 }
 
-// privatePaths returns where the copy of a host's path goes, and where the notes on it do.
-func (g *Guard) privatePaths(host string) (private, notes string) {
-	name := filepath.Base(host) + "-" + workspace.Key(host)
-	return filepath.Join(g.setup.PrivateDir, name), filepath.Join(g.store.Dir(), "copies", string(g.setup.Policy.Access)+"-"+name)
-}
-
 // addPrivateConfig returns the private copy of a protected file, if it is a config that should have one.
 func (g *Guard) addPrivateConfig(match mounts.Match) *privateConfig {
 	if c := g.configs[match.Real]; c != nil || g.setup.PrivateDir == "" || match.Dir || match.Hidden {
@@ -82,7 +75,7 @@ func (g *Guard) addPrivateConfig(match mounts.Match) *privateConfig {
 		return nil
 	}
 	c := &privateConfig{host: match.Real}
-	c.copy, c.notes = g.privatePaths(c.host)
+	c.copy, c.notes = g.setup.PrivatePaths(c.host)
 	// Where commands cannot write the repository, a copy serves only to keep logins from them.
 	if g.setup.Policy.Access != policy.ReadWrite && !git.ReadConfig(c.host).HoldsLogin() {
 		return nil

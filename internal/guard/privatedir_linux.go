@@ -56,7 +56,7 @@ var errTooLarge = errors.New("it is too large")
 
 func (g *Guard) addPrivateDir(host string) {
 	dir := &privateDir{host: host}
-	dir.copy, dir.notes = g.privatePaths(host)
+	dir.copy, dir.notes = g.setup.PrivatePaths(host)
 	if g.compareDir(dir) == nil {
 		g.dirs[host] = dir
 	}

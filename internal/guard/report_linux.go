@@ -17,6 +17,7 @@ type report struct {
 	settings map[string][]string // the keys that were set in the private copy of each config, and held
 	named    []string            // left in place, for the host to run when it is asked to
 	removed  []string
+	staged   []string // held back, though git's index has, or just had, the held version
 	others   []Event
 	// rewritten holds the files that the guard has replaced itself, whose lapse is no news.
 	rewritten map[string]bool
@@ -34,39 +35,29 @@ func (r *report) events(store held.Store) (events []Event) {
 		return slices.Compact(slices.Sorted(slices.Values(names)))
 	}
 	if paths := relative(r.repaired); paths != nil {
-		text := fmt.Sprintf("held back, since the host would obey it unasked: %s; %s", listed(paths), toLand(paths))
+		text := fmt.Sprintf("held back, since the host would obey it unasked: %s; %s", changes.Listed(paths), toLand(paths))
 		events = append(events, Event{Text: text, Repaired: paths})
 	}
 	if paths := relative(r.private); paths != nil {
-		text := fmt.Sprintf("changed in the sandbox only, since the host would obey it unasked: %s; %s", listed(paths), toLand(paths))
+		text := fmt.Sprintf("changed in the sandbox only, since the host would obey it unasked: %s; %s", changes.Listed(paths), toLand(paths))
 		events = append(events, Event{Text: text})
 	}
 	for path, keys := range r.settings {
 		text := fmt.Sprintf("set in the sandbox only, since it is not known to be a plain git setting that runs no program: %s; %s",
-			listed(keys), toLand(relative([]string{path})))
+			changes.Listed(keys), toLand(relative([]string{path})))
 		events = append(events, Event{Text: text})
 	}
 	if paths := relative(r.named); paths != nil {
-		events = append(events, Event{Text: "changed, and run outside the sandbox when you next ask for that: " + listed(paths)})
+		events = append(events, Event{Text: "changed, and run outside the sandbox when you next ask for that: " + changes.Listed(paths)})
 	}
 	if paths := relative(r.removed); paths != nil {
-		events = append(events, Event{Text: "protected settings were removed: " + listed(paths)})
+		events = append(events, Event{Text: "protected settings were removed: " + changes.Listed(paths)})
+	}
+	if paths := relative(r.staged); paths != nil {
+		events = append(events, Event{Text: "git takes the host's version for an edit, which `git add` or `commit -a` would commit, " +
+			"until the held one is applied: " + changes.Listed(paths)})
 	}
 	return append(events, r.others...)
-}
-
-// mostListed keeps a line within the length of a notice.
-const mostListed = 4
-
-func listed(names []string) string {
-	var quoted []string
-	for _, name := range names[:min(len(names), mostListed)] {
-		quoted = append(quoted, changes.Quote(name))
-	}
-	if more := len(names) - len(quoted); more > 0 {
-		quoted = append(quoted, fmt.Sprintf("and %d more", more))
-	}
-	return strings.Join(quoted, ", ")
 }
 
 // toLand spells out the command. A sandbox chose the names, so one that a shell would read as more than a name is left out.

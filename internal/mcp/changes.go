@@ -57,7 +57,7 @@ func (t *tools) listChanges(ctx context.Context, _ *Call, a changesArguments) (*
 
 func changeList(what string, observed changes.Observed, pending bool) *Result {
 	list := changes.GitLast(observed.Changes)
-	head := fmt.Sprintf("%d changes %s\n", len(list), what)
+	head := fmt.Sprintf("%s %s\n", changes.Count(len(list)), what)
 	incomplete := leading(observed.Incomplete, replyBytes/4)
 	for _, reason := range incomplete {
 		head += "[the list may be incomplete: " + reason + "]\n"

@@ -33,7 +33,7 @@ func (t *tools) undo(ctx context.Context, _ *Call, a undoArguments) (*Result, er
 	ids = leading(ids, share)
 	head := fmt.Sprintf("nothing was changed in undoing job %s\n", strings.Join(ids, ", "))
 	if result.ID != "" {
-		head = fmt.Sprintf("undid job %s with %d changes; undo with job_id %s reverses that\n", strings.Join(ids, ", "), len(result.Changes), result.ID)
+		head = fmt.Sprintf("undid job %s with %s; undo with job_id %s reverses that\n", strings.Join(ids, ", "), changes.Count(len(result.Changes)), result.ID)
 	}
 	notes, left := leading(result.Notes, share), leading(result.Left, 2*share)
 	for _, note := range notes {

@@ -11,6 +11,7 @@ import (
 	"bulkhead/internal/egress"
 	"bulkhead/internal/guard"
 	"bulkhead/internal/jobs"
+	"bulkhead/internal/notice"
 	"bulkhead/internal/sandboxinit"
 	"bulkhead/internal/shell"
 	"bulkhead/policy"
@@ -30,6 +31,7 @@ type Sandbox struct {
 	terms     atomic.Pointer[Terms]
 	missing   map[policy.Guarantee]string
 	guard     *guard.Guard
+	strays    *strays
 	grants    grantedDirs
 	logins    logins
 	limiter   *limiter // nil without limits
@@ -78,6 +80,7 @@ func newSandbox(pool *Pool, order order, backend string, opened backends.Sandbox
 	}
 	s.terms.Store(newTerms(p, report, order.stated))
 	s.Spares = shell.NewSpares(s.startSpare)
+	s.strays = watchForStrays(p)
 	s.startGuard()
 	return s
 }
@@ -139,6 +142,7 @@ func (s *Sandbox) Leave(job *jobs.Job) Ending {
 	if s.singleUse {
 		s.Close() // until then, children of the job could plant a file
 	}
+	notice.Tell(job, s.strays.notice())
 	fate := s.settleCopy()
 	s.mu.Lock()
 	defer s.mu.Unlock()

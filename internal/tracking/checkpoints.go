@@ -6,7 +6,9 @@ import (
 	"log/slog"
 	"path/filepath"
 	"slices"
+	"strings"
 
+	"bulkhead/internal/changes"
 	"bulkhead/internal/git"
 	"bulkhead/internal/mounts"
 	"bulkhead/internal/platform"
@@ -132,15 +134,19 @@ func (t *Tracker) endCheckpoint(id string) (notice string) {
 	if err != nil {
 		return ""
 	}
-	deleted, err := store.End(context.Background(), id)
+	losses, err := store.End(context.Background(), id)
 	for platform.DiskFull(err) && t.config.MakeRoom() {
-		deleted, err = store.End(context.Background(), id)
+		losses, err = store.End(context.Background(), id)
 	}
-	switch {
-	case err != nil:
+	if err != nil {
 		return fmt.Sprintf("what this command changed is not recorded yet, so later edits may be undone with it: %v", err)
-	case deleted >= manyFiles:
-		return fmt.Sprintf("this command deleted %d files; `bulkhead undo %s` brings them back", deleted, id)
 	}
-	return ""
+	var parts []string
+	if losses.Deleted >= manyFiles {
+		parts = append(parts, fmt.Sprintf("this command deleted %d files; `bulkhead undo %s` brings them back", losses.Deleted, id))
+	}
+	if len(losses.Unkept) > 0 {
+		parts = append(parts, "removed, and too large or ignored by git, so undo cannot bring it back: "+changes.Listed(losses.Unkept))
+	}
+	return strings.Join(parts, "; ")
 }

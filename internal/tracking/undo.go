@@ -96,6 +96,8 @@ func (t *Tracker) explain(err error, asker undo.Origin) error {
 		return backends.Refuse("conflict", "name other paths, or use --force, which keeps the version that it overwrites", "%v", err)
 	case errors.Is(err, undo.ErrRunning):
 		return backends.Refuse("job_running", "stop it first, or name a job; "+list, "%v", err)
+	case errors.Is(err, undo.ErrUntouched):
+		return backends.Refuse("nothing_to_undo", list, "%v", err)
 	case !errors.Is(err, undo.ErrNothing) && !errors.Is(err, undo.ErrUnknownJob):
 		return err
 	case !t.config.Starting.Undo:

@@ -6,6 +6,7 @@ import (
 	"context"
 	"errors"
 	"io"
+	"time"
 
 	"bulkhead/internal/platform"
 )
@@ -21,7 +22,8 @@ type store interface {
 	Prepare(context.Context) error
 	Begin(context.Context, Job) (int, error)
 	Split(ctx context.Context, parent, label string) error
-	End(context.Context, string) (int, error)
+	End(context.Context, string) (Losses, error)
+	LastChange(context.Context, []string) time.Time
 	List(ctx context.Context, limit int) ([]Listed, int, error)
 	Knows(context.Context, string) bool
 	Changes(context.Context, Selection) (Listed, error)

@@ -173,9 +173,9 @@ func (f *fixture) beginJob(command string) string {
 
 func (f *fixture) endJob(id string) (deleted int) {
 	f.t.Helper()
-	deleted, err := f.End(f.t.Context(), id)
+	losses, err := f.End(f.t.Context(), id)
 	must(f.t, err)
-	return deleted
+	return losses.Deleted
 }
 
 func (f *fixture) job(script string) (id string) {

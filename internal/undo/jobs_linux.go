@@ -64,15 +64,15 @@ func (s *Store) begin(job Job) error {
 	return err
 }
 
-// End takes the checkpoint after a job, and returns how many files it found deleted that can be brought back. If it fails,
+// End takes the checkpoint after a job, and returns what it found removed. If it fails,
 // the next checkpoint that succeeds ends the job.
-func (s *Store) End(ctx context.Context, id string) (deleted int, err error) {
+func (s *Store) End(ctx context.Context, id string) (Losses, error) {
 	s.turn <- struct{}{} // whatever becomes of ctx, the job must be marked as ended
 	defer s.release()
 	return s.end(ctx, func(job *record) bool { return job.ID == id || job.Parent == id })
 }
 
-func (s *Store) end(ctx context.Context, ends func(*record) bool) (deleted int, err error) {
+func (s *Store) end(ctx context.Context, ends func(*record) bool) (losses Losses, err error) {
 	anyEnded, anySteps := false, false
 	for i := range s.running {
 		if job := &s.running[i]; job.ended || ends(job) {
@@ -81,18 +81,18 @@ func (s *Store) end(ctx context.Context, ends func(*record) bool) (deleted int, 
 		}
 	}
 	if !anyEnded {
-		return 0, nil
+		return losses, nil
 	}
 	if !anySteps && s.upToDate() {
 		s.dropEnded()
-		return 0, nil
+		return losses, nil
 	}
 	err = s.locked(ctx, func() error {
 		step, err := s.checkpoint(ctx, checkpointOptions{afterJob: true})
-		deleted = countDeleted(step)
+		losses = Losses{Deleted: countDeleted(step), Unkept: removedUnkept(step)}
 		return err
 	})
-	return deleted, err
+	return losses, err
 }
 
 // countDeleted leaves out what was only moved, and git's housekeeping in a repository that is still there.
@@ -113,6 +113,21 @@ func countDeleted(step []change) (deleted int) {
 		}
 	}
 	return deleted
+}
+
+// removedUnkept lists the files and directories that are gone, and were not kept. What was only moved is not among them.
+func removedUnkept(step []change) (paths []string) {
+	moved := map[uint64]bool{}
+	for i := range step {
+		moved[step[i].new.ino] = true
+	}
+	for i := range step {
+		c := &step[i]
+		if c.old.skipped != kept && c.old.skipped != special && !c.new.exists() && !moved[c.old.ino] {
+			paths = append(paths, c.path)
+		}
+	}
+	return paths
 }
 
 // Split takes a checkpoint in the midst of a running job. What changes from then until the next Split, or the job's end, is

@@ -8,6 +8,7 @@ import (
 	"path"
 	"slices"
 	"strings"
+	"time"
 
 	"bulkhead/internal/changes"
 	"bulkhead/internal/git"
@@ -68,6 +69,27 @@ func (s *Store) Knows(ctx context.Context, start string) (known bool) {
 		return err
 	})
 	return known
+}
+
+// LastChange returns when the latest job that changed anything at the paths did so, or the zero time. No paths mean all.
+func (s *Store) LastChange(ctx context.Context, paths []string) (when time.Time) {
+	if !s.Exists() || s.acquire(ctx) != nil {
+		return when
+	}
+	defer s.release()
+	// Every later use of the store reports what goes wrong here.
+	_ = s.locked(ctx, func() error {
+		steps, err := s.readTimeline()
+		if err != nil {
+			return err
+		}
+		last, err := s.latestStep(steps, Selection{Paths: paths})
+		if err == nil {
+			when = time.UnixMicro(last.number)
+		}
+		return err
+	})
+	return when
 }
 
 // Changes returns the net changes of a selection, with the first of its jobs.

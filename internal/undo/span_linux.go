@@ -74,33 +74,41 @@ func (s Selection) sameJobs(other Selection) bool {
 // latest names the last job that changed anything at the selection's paths. If that is an undo which was interrupted, it
 // returns the undo's own selection, so that asking again finishes it.
 func (s *Store) latest(steps timeline, selection Selection) (Selection, error) {
+	last, err := s.latestStep(steps, selection)
+	if err != nil {
+		return selection, err
+	}
+	job := last.owner
+	if job.Undoes != nil && job.Interrupted {
+		resumed := *job.Undoes
+		resumed.Force = resumed.Force || selection.Force
+		if len(selection.Paths) > 0 {
+			resumed.Paths = selection.Paths
+		}
+		return resumed, nil
+	}
+	if job.Running && job.Parent == "" {
+		return selection, fmt.Errorf("job %s made the latest changes and %w", job.ID, ErrRunning)
+	}
+	selection.Job = job.ID
+	return selection, nil
+}
+
+// latestStep returns the last step in which a job changed anything at the selection's paths.
+func (s *Store) latestStep(steps timeline, selection Selection) (step, error) {
 	for _, step := range slices.Backward(steps) {
-		job := step.owner
-		if job.Origin == Between || selection.Only != "" && job.Origin != selection.Only {
+		if origin := step.owner.Origin; origin == Between || selection.Only != "" && origin != selection.Only {
 			continue
 		}
 		list, err := s.readStep(step)
-		if err != nil {
-			return selection, err
+		if err != nil || slices.ContainsFunc(list, func(c change) bool { return selection.covers(c.path) && c.matters() }) {
+			return step, err
 		}
-		if !slices.ContainsFunc(list, func(c change) bool { return selection.covers(c.path) && c.matters() }) {
-			continue
-		}
-		if job.Undoes != nil && job.Interrupted {
-			resumed := *job.Undoes
-			resumed.Force = resumed.Force || selection.Force
-			if len(selection.Paths) > 0 {
-				resumed.Paths = selection.Paths
-			}
-			return resumed, nil
-		}
-		if job.Running && job.Parent == "" {
-			return selection, fmt.Errorf("job %s made the latest changes and %w", job.ID, ErrRunning)
-		}
-		selection.Job = job.ID
-		return selection, nil
 	}
-	return selection, ErrNothing
+	if len(selection.Paths) > 0 {
+		return step{}, ErrUntouched
+	}
+	return step{}, ErrNothing
 }
 
 // matters is false for the by-products that a command which only looks at things can leave.

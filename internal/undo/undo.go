@@ -152,9 +152,18 @@ type Listed struct {
 	Changes []changes.Change `json:"changes"`
 }
 
+// Losses is what a job removed.
+type Losses struct {
+	// Deleted counts the files that can be brought back.
+	Deleted int
+	// Unkept are the paths that cannot, such as ignored directories.
+	Unkept []string
+}
+
 // Errors in selecting jobs.
 var (
 	ErrNothing    = errors.New("no command has changed this workspace, as far as the checkpoints go")
+	ErrUntouched  = errors.New("no command has changed anything at those paths, as far as the checkpoints go")
 	ErrUnknownJob = errors.New("the checkpoints hold no change by that job")
 	ErrRunning    = errors.New("is still running")
 )

@@ -223,6 +223,22 @@ func (s *Setup) findTracked() {
 			last = max(last, name+"/\xff")
 		}
 	}
+	track := func(name string) {
+		pattern := candidates[name]
+		delete(candidates, name)
+		p.ReadOnly = slices.DeleteFunc(p.ReadOnly, func(other string) bool { return other == pattern })
+		// Claude Code keeps whole work trees in its directory, which a copy would cut off from their repository.
+		if path := filepath.Join(r.Tree, name); isDir(path) && !isDir(filepath.Join(path, "worktrees")) {
+			s.Tracked = append(s.Tracked, path)
+		}
+	}
+	// A directory keeps its copy after a checkout has taken it out of the index, or no checkout could lead back.
+	for name := range candidates {
+		_, notes := s.PrivatePaths(filepath.Join(r.Tree, name))
+		if _, err := os.Lstat(notes); err == nil {
+			track(name)
+		}
+	}
 	if len(candidates) == 0 {
 		return
 	}
@@ -230,18 +246,24 @@ func (s *Setup) findTracked() {
 		if len(candidates) == 0 || entry.Path > last { // the index is sorted, and most of these names start with a dot
 			break
 		}
-		for name, pattern := range candidates {
-			if !policy.Beneath(entry.Path, name) {
-				continue
-			}
-			delete(candidates, name)
-			p.ReadOnly = slices.DeleteFunc(p.ReadOnly, func(other string) bool { return other == pattern })
-			// Claude Code keeps whole work trees in its directory, which a copy would cut off from their repository.
-			if path := filepath.Join(r.Tree, name); isDir(path) && !isDir(filepath.Join(path, "worktrees")) {
-				s.Tracked = append(s.Tracked, path)
+		for name := range candidates {
+			if policy.Beneath(entry.Path, name) {
+				track(name)
 			}
 		}
 	}
+}
+
+// GuardDir is where the guard keeps what it holds and knows of a workspace.
+func GuardDir(stateDir, workspace string) string {
+	return filepath.Join(stateDir, "protected", Key(workspace))
+}
+
+// PrivatePaths returns where the commands' copy of a host's path goes, and where the guard's notes on it do.
+func (s *Setup) PrivatePaths(host string) (private, notes string) {
+	name := filepath.Base(host) + "-" + Key(host)
+	notes = filepath.Join(GuardDir(s.dirs.State, s.Policy.Workspace), "copies", string(s.Policy.Access)+"-"+name)
+	return filepath.Join(s.PrivateDir, name), notes
 }
 
 // hasRuleWithin reports whether the profile may hide, or protect by a rule of its own, something in a directory.

@@ -7,3 +7,5 @@ package workspace
 func privatelyOwned(string) bool { return false }
 
 func inodeOf(string) (inode uint64, ok bool) { return 0, false }
+
+func closedToRoot(string) (owner int, closed bool) { return 0, false }

@@ -102,6 +102,7 @@ func resolve(p policy.Policy, dirs config.Dirs, openedOffline bool) Setup {
 		s.Policy.System = nil
 	}
 	s.fitSystem()
+	s.noteForeignWorkspace()
 	s.addGit()
 	s.protectAgentHooks()
 	s.addNetwork()

@@ -121,3 +121,13 @@ func (s Setup) writeSupplied() error {
 	}
 	return nil
 }
+
+// noteForeignWorkspace is for root, who can write another user's files outside the sandbox, and not inside.
+func (s *Setup) noteForeignWorkspace() {
+	if os.Geteuid() != 0 || s.Policy.Access == policy.ReadOnly {
+		return
+	}
+	if owner, closed := closedToRoot(s.Policy.Workspace); closed {
+		s.notice("the workspace belongs to user %d, and root has no privilege in the sandbox, so commands cannot write it; run Bulkhead as that user", owner)
+	}
+}

@@ -1,9 +1,11 @@
 package e2e
 
 import (
+	"errors"
 	"fmt"
 	"net/http"
 	"net/http/httptest"
+	"os"
 	"slices"
 	"strings"
 	"sync/atomic"
@@ -139,4 +141,30 @@ func TestAHostThatDoesNotAnswerWasNotReached(t *testing.T) {
 		}
 		site.Close()
 	}
+}
+
+func TestAResultSaysWhatWentToThePrivateHome(t *testing.T) {
+	f := fixture(t)
+	harness.Contains(t, f.Run("run", "-c", "mkdir ~/backup ~/.tool").Stderr, "private home, and not in yours: ~/backup;", "/homes/")
+	if r := f.Run("run", "-c", "touch ~/backup/more ~/.toolrc"); r.Stderr != "" {
+		t.Errorf("%+v", r)
+	}
+}
+
+func TestNoDenialAdvisesGrantingTheWholeHome(t *testing.T) {
+	f := fixture(t)
+	harness.Contains(t, f.Run("explain", "write", "~/new/file").Stdout, "create it on the host, and then add --write "+f.Home+"/new/file")
+	harness.Contains(t, f.Run("explain", "read", "~").Stdout, "--read "+f.Home+"/NAME")
+	f.Write(f.Home+"/notes/old", "")
+	harness.Contains(t, f.Run("explain", "write", "~/notes/new").Stdout, "--write "+f.Home+"/notes\n")
+}
+
+func TestRootIsToldThatAWorkspaceIsAnothers(t *testing.T) {
+	if os.Geteuid() != 0 {
+		testenv.Skip(t, "only root can give a workspace to another user")
+	}
+	f := harness.New(t)
+	lacks(t, f.Run("run", "--", "touch", "own").Stderr, "belongs to")
+	f.Must(errors.Join(os.Chown(f.Workspace, 65534, 65534), os.Chmod(f.Workspace, 0o755)))
+	harness.Contains(t, f.Run("run", "--", "touch", "new").Stderr, "belongs to user 65534")
 }

@@ -181,3 +181,18 @@ func TestASecondServerRunsThoughItsPortIsTaken(t *testing.T) {
 	f.Must(taken.Close())
 	harness.Eventually(t, "the port is published", func() bool { return len(servers(f)[0].Problems) == 0 })
 }
+
+func TestSavedGrantsAreFoundFromASubdirectory(t *testing.T) {
+	f := fixture(t)
+	f.Shell("git init -q; mkdir src")
+	f.Succeed("allow", "--save", "--allow-host", "npm")
+	below := func(args ...string) string {
+		cmd := f.Command(args...)
+		cmd.Dir = f.Path("src")
+		return f.Finish(cmd).Stdout
+	}
+	harness.Contains(t, below("allow", "--list"), "--allow-host npm")
+	below("allow", "--remove", "--allow-host", "npm")
+	harness.Contains(t, f.Succeed("allow", "--list"), "nothing is granted")
+	harness.Contains(t, f.Run("allow", "npm").Stderr, "needs a flag before it")
+}

@@ -140,3 +140,37 @@ func TestUndoAfterTheServerWasKilled(t *testing.T) {
 	harness.Eventually(t, "the undo succeeds", func() bool { return f.Run("undo").Code == 0 })
 	wantText(f, "f", "work\n")
 }
+
+func TestUndoFindsTheCommandThatRanInASubdirectory(t *testing.T) {
+	f := fixture(t)
+	f.Shell("git init -q; mkdir src; echo 0 | tee a src/b src/c")
+	inSubdirectory := func(args ...string) {
+		cmd := f.Command(args...)
+		cmd.Dir = f.Path("src")
+		if r := f.Finish(cmd); r.Code != 0 {
+			t.Fatalf("%q: %+v", args, r)
+		}
+	}
+	f.Succeed("run", "-c", "echo 1 >a")
+	inSubdirectory("run", "--", "rm", "b", "c")
+	f.Succeed("undo", "src/b")
+	wantText(f, "src/b", "0\n")
+	f.Succeed("undo") // which reverses that undo
+	if f.Exists("src/b") || f.Exists("src/c") {
+		t.Error("the wrong job was undone")
+	}
+	wantText(f, "a", "1\n")
+	harness.Contains(t, f.Run("undo", "--list").Stderr, "commands also ran in", "src")
+
+	f.Succeed("run", "-c", "echo 2 >a")
+	inSubdirectory("undo")
+	wantText(f, "a", "1\n")
+	harness.Contains(t, f.Run("undo", "never").Stderr, "at those paths")
+}
+
+func TestWhatUndoDoesNotKeepIsSaid(t *testing.T) {
+	f := fixture(t)
+	f.Shell("git init -q; mkdir data cache; echo 0 | tee a data/db cache/x; printf 'data/\\ncache*/\\n' >.gitignore")
+	lacks(t, f.Run("run", "--", "mv", "cache", "cache2").Stderr, "cannot bring")
+	harness.Contains(t, f.Run("run", "--", "rm", "-r", "data").Stderr, "undo cannot bring it back: data")
+}

@@ -129,3 +129,38 @@ func TestTrackedSettingsFollowTheHost(t *testing.T) {
 		}
 	})
 }
+
+func TestACheckoutLeadsBackToTrackedSettings(t *testing.T) {
+	eachTarget(t, racing, func(t *testing.T, r *rig) {
+		r.useGit("back")
+		r.Shell("mkdir .vscode; echo kept >.vscode/settings.json; git add -A; git commit -qm tools")
+		r.must("git checkout -q HEAD~1")
+		if got := r.must("git checkout -q main; git status --short; cat .vscode/*"); got != "kept\n" {
+			t.Errorf("%q", got)
+		}
+		if left := r.Succeed("changes", "list"); left != "" {
+			t.Error(left)
+		}
+	})
+}
+
+func TestResultsSayWhenACommitWouldRevertAHeldFile(t *testing.T) {
+	eachTarget(t, racing, func(t *testing.T, r *rig) {
+		const warning = "git takes the host's version for an edit"
+		r.useGit("staged")
+		r.Shell("echo A=1 >.envrc; git add -A; git commit -qm one; git switch -qc two; echo A=2 >.envrc; git commit -qam two; git switch -q main")
+		for _, step := range []struct {
+			command string
+			warns   bool
+		}{
+			{"git switch -q two", true},
+			{"cat file", false},
+			{"echo more >>file; git commit -qam more", true},
+			{"echo most >>file; git commit -qam most", false}, // the index has the host's version by now
+		} {
+			if result, _ := r.sh(step.command); strings.Contains(result.Stderr, warning) != step.warns {
+				t.Errorf("%s: %+v", step.command, result)
+			}
+		}
+	})
+}

@@ -205,3 +205,20 @@ func TestNothingRemainsAtAnyKindOfEnd(t *testing.T) {
 		}
 	})
 }
+
+// A large workspace's walk is remembered from one run to the next, which must hide nothing.
+func TestARememberedWalkMissesNothing(t *testing.T) {
+	eachTarget(t, racing, func(t *testing.T, r *rig) {
+		r.useGit("large")
+		r.Shell("mkdir -p a/b c/d; echo host >c/d/.envrc; cd a/b; touch $(seq 2500); sleep 0.05")
+		r.must("true")
+		if saved := r.Shell("find " + r.State() + "/protected -name survey"); saved == "" {
+			t.Fatal("the walk was not remembered")
+		}
+		r.Shell("echo host >a/.envrc")
+		r.must("echo planted | tee a/.envrc a/b/.envrc c/d/.envrc")
+		if got := r.Shell("cat a/.envrc c/d/.envrc"); got != "host\nhost\n" || r.Exists("a/b/.envrc") {
+			t.Errorf("on the host: %q", got)
+		}
+	})
+}

@@ -18,7 +18,7 @@ func (r *rig) over(system, scratch string) {
 // eachTargetAsRoot is eachTarget for tests that need mounts which only root can make.
 func eachTargetAsRoot(t *testing.T, suits func(target) bool, test func(t *testing.T, r *rig)) {
 	if os.Geteuid() != 0 {
-		t.Skip("the fixture is a system directory with files of root's, which only root can make")
+		testenv.Skip(t, "the fixture is a system directory with files of root's, which only root can make")
 	}
 	t.Parallel()
 	for _, tg := range targets {

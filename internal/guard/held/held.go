@@ -18,7 +18,7 @@ type Store struct{ dir, workspace string }
 
 // Open returns the workspace's store. Its directory is made on first use.
 func Open(stateDir, workspaceDir string) Store {
-	return Store{dir: filepath.Join(stateDir, "protected", workspace.Key(workspaceDir)), workspace: workspaceDir}
+	return Store{dir: workspace.GuardDir(stateDir, workspaceDir), workspace: workspaceDir}
 }
 
 // Dir is the store's directory, in which the guard keeps its own records too.

@@ -176,17 +176,24 @@ func (s Store) Get(path string) (Item, bool) {
 	return item, err == nil
 }
 
-func (s Store) read(stem string) (Item, error) {
+func readRecord(stem string) (r record, err error) {
 	data, err := os.ReadFile(stem + ".json")
 	if err != nil {
-		return Item{}, err
+		return r, err
 	}
-	var r record
 	if err := json.Unmarshal(data, &r); err != nil {
-		return Item{}, fmt.Errorf("%s.json is damaged (%w); remove it", stem, err)
+		return r, fmt.Errorf("%s.json is damaged (%w); remove it", stem, err)
 	}
 	if r.Version != formatVersion {
-		return Item{}, fmt.Errorf("%s.json has format %d and this Bulkhead reads format %d; upgrade Bulkhead", stem, r.Version, formatVersion)
+		return r, fmt.Errorf("%s.json has format %d and this Bulkhead reads format %d; upgrade Bulkhead", stem, r.Version, formatVersion)
+	}
+	return r, nil
+}
+
+func (s Store) read(stem string) (Item, error) {
+	r, err := readRecord(stem)
+	if err != nil {
+		return Item{}, err
 	}
 	item := Item{Path: string(r.Path), Reason: r.Reason, Base: r.Base}
 	settings, _ := git.Parse(string(r.Settings)) // Format wrote it
@@ -214,14 +221,29 @@ func (s Store) Drop(path string) error {
 	return nil
 }
 
-// items returns every item, sorted by path.
-func (s Store) items() (all []Item, err error) {
+func (s Store) stems() (stems []string) {
 	entries, _ := os.ReadDir(filepath.Join(s.dir, "items")) // absent until something is held
 	for _, entry := range entries {
-		stem, isRecord := strings.CutSuffix(filepath.Join(s.dir, "items", entry.Name()), ".json")
-		if !isRecord {
-			continue
+		if stem, isRecord := strings.CutSuffix(filepath.Join(s.dir, "items", entry.Name()), ".json"); isRecord {
+			stems = append(stems, stem)
 		}
+	}
+	return stems
+}
+
+// Paths returns those for which something is held, without reading what. It passes over a damaged record, which List reports.
+func (s Store) Paths() (paths []string) {
+	for _, stem := range s.stems() {
+		if r, err := readRecord(stem); err == nil {
+			paths = append(paths, string(r.Path))
+		}
+	}
+	return paths
+}
+
+// items returns every item, sorted by path.
+func (s Store) items() (all []Item, err error) {
+	for _, stem := range s.stems() {
 		if item, err := s.read(stem); err == nil {
 			all = append(all, item)
 		} else if !errors.Is(err, fs.ErrNotExist) {

@@ -50,6 +50,9 @@ func (r result) linux() string {
 func page(results []result) string {
 	table := "\n| | " + strings.Join(columns, " | ") + " |\n|" + strings.Repeat("---|", len(columns)+1) + "\n"
 	notes := exceptions
+	type gap struct{ guarantee, kernels string }
+	var gaps []gap
+	columnsOf := map[gap][]string{}
 	for _, g := range slices.DeleteFunc(policy.Guarantees(), policy.Guarantee.IsLimit) {
 		table += "| `" + string(g) + "` |"
 		for _, column := range columns {
@@ -64,10 +67,17 @@ func page(results []result) string {
 				table += " no |"
 			default:
 				table += " yes* |"
-				notes += fmt.Sprintf("- \\* Under \"%s\", `%s` is missing on Linux %s.\n", column, g, distinct(lacking, result.linux))
+				found := gap{string(g), distinct(lacking, result.linux)}
+				if columnsOf[found] == nil {
+					gaps = append(gaps, found)
+				}
+				columnsOf[found] = append(columnsOf[found], `"`+column+`"`)
 			}
 		}
 		table += "\n"
+	}
+	for _, found := range gaps {
+		notes += fmt.Sprintf("- \\* Under %s, `%s` is missing on Linux %s.\n", strings.Join(columnsOf[found], " and "), found.guarantee, found.kernels)
 	}
 	for _, failed := range where(results, func(r result) bool { return !r.Passed }) {
 		notes += fmt.Sprintf("- **The suite failed** for `%s` on `%s`.\n", failed.Target, failed.machine)

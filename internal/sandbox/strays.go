@@ -1,0 +1,68 @@
+package sandbox
+
+import (
+	"fmt"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"sync"
+
+	"bulkhead/internal/changes"
+	"bulkhead/policy"
+)
+
+// strays finds what commands have put in the private home in the belief that it is the user's, as `mv data ../backup` does
+// in a project just below the home. Tools keep their own files under names that start with a dot.
+type strays struct {
+	mu sync.Mutex
+	// dirs are the private home and the directories in it that lead to the workspace, on the host.
+	dirs  []string
+	known map[string]bool
+}
+
+func watchForStrays(p policy.Policy) *strays {
+	s := &strays{known: map[string]bool{}}
+	if p.Home.Dir != "" {
+		s.dirs = []string{p.Home.Dir}
+	}
+	for dir := filepath.Dir(p.Workspace); dir != p.Home.At && policy.Beneath(dir, p.Home.At); dir = filepath.Dir(dir) {
+		if dir != p.Home.Sealed {
+			s.dirs = append(s.dirs, filepath.Join(p.Home.Dir, strings.TrimPrefix(dir, p.Home.At)))
+		}
+	}
+	s.notice()
+	return s
+}
+
+// notice tells of those that are new since the last call, or returns "".
+func (s *strays) notice() string {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	var fresh []string
+	for _, dir := range s.dirs {
+		for _, name := range namesIn(s.dirs[0], dir) {
+			if path := filepath.Join(dir, name); !s.known[path] && !strings.HasPrefix(name, ".") && name != "go" {
+				s.known[path] = true
+				fresh = append(fresh, "~"+strings.TrimPrefix(path, s.dirs[0]))
+			}
+		}
+	}
+	if len(fresh) == 0 {
+		return ""
+	}
+	slices.Sort(fresh)
+	return fmt.Sprintf("made in the sandbox's private home, and not in yours: %s; on the host, that home is %s", changes.Listed(fresh), s.dirs[0])
+}
+
+// namesIn lists the start of a directory in the home. It follows no link out of the home, which commands could plant.
+func namesIn(home, dir string) []string {
+	const most = 256
+	file, err := os.OpenInRoot(home, "."+strings.TrimPrefix(dir, home)+"/.") // the dot refuses a pipe, which would block
+	if err != nil {
+		return nil
+	}
+	defer file.Close()
+	names, _ := file.Readdirnames(most)
+	return names
+}
