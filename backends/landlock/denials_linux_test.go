@@ -250,7 +250,7 @@ func TestTheHostsArgumentsCannotBeRead(t *testing.T) {
 		s.allDenied("cat "+dir+"/cmdline", "cat "+dir+"/task/*/cmdline", "cd "+dir+" && cat cmdline", "cat link", "cat "+dir+"/environ",
 			"cat /proc/self/root"+dir+"/cmdline")
 		const own = `cat /proc/$$/cmdline /proc/self/maps /proc/self/environ /proc/meminfo /proc/mounts >/dev/null &&
-			{ [ ! -e /etc/mtab ] || cat /etc/mtab >/dev/null; } && cd /proc/$$ && head -c 7 cmdline`
+			{ [ ! -e /etc/mtab ] || cat /etc/mtab >/dev/null; } && ln -s /proc/meminfo memory && cat memory >/dev/null && cd /proc/$$ && head -c 7 cmdline`
 		if out := s.run("/bin/sh", "-c", own); out != "/bin/sh" {
 			t.Errorf("a command reads of itself: %s", out)
 		}

@@ -29,6 +29,8 @@ type Config struct {
 	// Screened are the trees in which a path may be hidden, and which cannot be carved because they gain entries. If
 	// there is any, the broker opens every file that a command reads.
 	Screened []string
+	// Aliases are the directories of the private home that show a granted one, as ~/project shows the workspace.
+	Aliases map[string]string
 }
 
 // Scratch is the host's directories that hold a sandbox's temporary files. They are removed with the sandbox.
@@ -49,7 +51,7 @@ func (s Scratch) writable() []string { return []string{s.TempDir(), s.tmp(), s.s
 
 // NewConfig decides which of the plan's trees need the broker. Here and below, a plan is one from Plan.Unmounted.
 func NewConfig(p policy.Policy, plan mounts.Plan, scratch Scratch) Config {
-	config := Config{Scratch: scratch}
+	config := Config{Scratch: scratch, Aliases: mounts.Aliases(p)}
 	rules := mounts.Rules(p)
 	for _, m := range plan {
 		// A link may have led a rule into a tree that its pattern does not name.

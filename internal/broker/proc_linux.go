@@ -5,8 +5,6 @@ import (
 	"strings"
 
 	"golang.org/x/sys/unix"
-
-	"bulkhead/policy"
 )
 
 // Anyone may read a process's arguments in /proc, and people put passwords there. Landlock cannot tell one process's
@@ -14,14 +12,13 @@ import (
 
 // mayBeInProc reports whether a path is worth resolving for that. A wrong "no" is safe, since Landlock then refuses.
 func (c *call) mayBeInProc(t target, text string) bool {
-	if strings.Contains(text, "proc/") || filepath.Base(text) == "mtab" {
-		return true
+	path := text
+	if !strings.HasPrefix(text, "/") {
+		start, _ := readLinkAt(unix.AT_FDCWD, c.startPath(t.dir))
+		path = start + "/" + text
 	}
-	if strings.HasPrefix(text, "/") {
-		return false
-	}
-	start, _ := readLinkAt(unix.AT_FDCWD, c.startPath(t.dir))
-	return policy.Beneath(start, "/proc")
+	link, _ := readLinkAt(unix.AT_FDCWD, path) // as /etc/mtab is one
+	return strings.Contains(path, "/proc/") || strings.Contains(link, "/proc/")
 }
 
 // openInProc refuses a host process's arguments. The kernel refuses its memory and its variables, since the broker has a

@@ -241,7 +241,7 @@ func (v *view) link(path string) (text string, ok bool) {
 // mayDivert reports whether a path, as a caller spelt it, may mean another file to the broker than to the kernel. It
 // looks only at the text. A wrong "no" is safe: the kernel then finds the host's file, which Landlock refuses.
 func (v *view) mayDivert(text string) bool {
-	if v.namesLink(text) {
+	if v.namesLink(text) || v.namesAlias(text) {
 		return true
 	}
 	relative := !strings.HasPrefix(text, "/")
@@ -276,6 +276,15 @@ func (v *view) namesLink(text string) bool {
 	defer v.mu.RUnlock()
 	for path := range v.links {
 		if filepath.Base(path) == filepath.Base(text) {
+			return true
+		}
+	}
+	return false
+}
+
+func (v *view) namesAlias(text string) bool {
+	for path := range v.config.Aliases {
+		if policy.Beneath(text, path) || policy.Beneath(strings.TrimPrefix(text, "./"), filepath.Base(path)) {
 			return true
 		}
 	}

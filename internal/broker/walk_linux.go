@@ -283,7 +283,10 @@ func (w *walk) cross(name string) (string, error) {
 			return ".", w.jumpTo(private.real)
 		}
 	}
-	switch {
+	switch granted := w.view.config.Aliases[w.path+"/"+name]; {
+	case granted != "":
+		w.followedPlanned = true
+		return ".", w.jumpTo(granted)
 	case name == "..":
 		return ".", w.moveTo(unix.Openat(w.dir, name, directory, 0))
 	case w.path == "/proc" && isBrokers("/proc/"+name):

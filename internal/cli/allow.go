@@ -60,8 +60,10 @@ func (f *allowFlags) run(cmd *cobra.Command) error {
 		return err
 	}
 	if !f.save && running.named == "" && len(running.meant) == 0 {
-		running.dir = nearestSaved(running.dirs, running.dir)
-		running.named = running.dir
+		if above := nearestSaved(running.dirs, running.dir); above != running.dir {
+			say("the workspace is %s; its grants do not apply to what is started here", above)
+			running.dir, running.named = above, above
+		}
 	}
 	named, err := f.grants(running.dirs)
 	switch {

@@ -25,8 +25,8 @@ type asked struct {
 	// job is a word that may be a job's id. paths are as they were typed.
 	job   string
 	paths []string
-	// list takes the nearest workspace, and names the others.
-	list bool
+	// list takes the nearest workspace. Both it and since name the others, which they leave out.
+	list, since bool
 }
 
 // checkpointed returns the engine of the workspace that is set. Otherwise it is that of the project's workspace which knows
@@ -52,22 +52,27 @@ func checkpointed(ctx context.Context, flags *policyFlags, what asked) (e *engin
 }
 
 // chooseWorkspace returns "" if the project has no checkpoints.
-func (what asked) chooseWorkspace(ctx context.Context, dirs config.Dirs, cwd string) (chosen string) {
-	stores := tracking.CheckpointsDir(dirs.State)
-	candidates := workspacesAround(stores, cwd)
+func (what asked) chooseWorkspace(ctx context.Context, dirs config.Dirs, cwd string) string {
+	candidates := workspacesAround(tracking.CheckpointsDir(dirs.State), cwd)
 	if len(candidates) == 0 {
 		return ""
 	}
-	chosen, others := candidates[0], candidates[1:]
-	if what.list && len(others) > 0 {
-		say("commands also ran in %s; --workspace lists theirs", changes.Listed(others))
+	chosen := candidates[0]
+	if len(candidates) > 1 && !what.list {
+		chosen = what.bestOf(ctx, dirs, cwd, candidates)
 	}
-	if what.list || len(others) == 0 {
-		return chosen
+	others := slices.DeleteFunc(candidates, func(other string) bool { return other == chosen })
+	if len(others) > 0 && (what.list || what.since) {
+		say("commands also ran in %s, and are left out here; give that as --workspace", changes.Listed(others))
 	}
+	return chosen
+}
+
+func (what asked) bestOf(ctx context.Context, dirs config.Dirs, cwd string, candidates []string) string {
+	chosen := candidates[0]
 	var latest time.Time
 	for _, workspace := range candidates {
-		store, err := undo.Open(undo.Options{Dir: stores, Workspace: workspace})
+		store, err := undo.Open(undo.Options{Dir: tracking.CheckpointsDir(dirs.State), Workspace: workspace})
 		if err != nil {
 			continue
 		}
@@ -75,7 +80,7 @@ func (what asked) chooseWorkspace(ctx context.Context, dirs config.Dirs, cwd str
 		if what.job != "" && store.Knows(ctx, what.job) {
 			return workspace
 		}
-		if relative, inside := relativeTo(workspace, dirs, cwd, what.paths); inside {
+		if relative := relativeTo(workspace, dirs, cwd, what.paths); len(relative) > 0 || len(what.paths) == 0 {
 			if changed := store.LastChange(ctx, relative); changed.After(latest) {
 				chosen, latest = workspace, changed
 			}
@@ -89,7 +94,9 @@ func (what asked) chooseWorkspace(ctx context.Context, dirs config.Dirs, cwd str
 func workspacesAround(stores, cwd string) (found []string) {
 	var all []string
 	for _, kept := range undo.Stores(stores) {
-		all = append(all, kept.Workspace)
+		if _, err := os.Stat(kept.Workspace); err == nil {
+			all = append(all, kept.Workspace)
+		}
 	}
 	inRepository := false
 	for dir := range upToProject(cwd) {
@@ -123,14 +130,20 @@ func startsRepository(dir string) bool {
 	return err == nil
 }
 
-// relativeTo takes paths as a person typed them in cwd. inside says whether all of them lie in the workspace.
-func relativeTo(workspace string, dirs config.Dirs, cwd string, paths []string) (relative []string, inside bool) {
+// relativeTo takes paths as a person typed them in cwd, and returns the parts of a workspace that they cover.
+func relativeTo(workspace string, dirs config.Dirs, cwd string, paths []string) (relative []string) {
 	for _, path := range paths {
-		name, err := filepath.Rel(workspace, dirs.Path(path, cwd))
-		if err != nil || !filepath.IsLocal(name) {
-			return nil, false
+		if name, err := filepath.Rel(workspace, narrowTo(workspace, dirs.Path(path, cwd))); err == nil && filepath.IsLocal(name) {
+			relative = append(relative, name)
 		}
-		relative = append(relative, name)
 	}
-	return relative, true
+	return relative
+}
+
+// narrowTo lets a directory above the workspace stand for all of it.
+func narrowTo(workspace, path string) string {
+	if policy.Beneath(workspace, path) {
+		return workspace
+	}
+	return path
 }

@@ -20,6 +20,7 @@ import (
 	"bulkhead/internal/tracking"
 	"bulkhead/internal/undo"
 	"bulkhead/internal/workspace"
+	"bulkhead/policy"
 )
 
 // shownChanges is how many of a job's changes are printed. `changes list --job` has them all.
@@ -54,7 +55,7 @@ func undoCommand() *cobra.Command {
 		ctx, stop := signal.NotifyContext(cmd.Context(), os.Interrupt, syscall.SIGTERM)
 		defer stop()
 		mayNameJob := len(args) > 0 && f.since == "" && cmd.ArgsLenAtDash() != 0
-		what := asked{job: f.since, paths: args, list: f.list}
+		what := asked{job: f.since, paths: args, list: f.list, since: f.since != ""}
 		if mayNameJob {
 			what.job = args[0]
 		}
@@ -94,7 +95,11 @@ func absolutePaths(e *engine.Engine, typedIn string, paths []string) (absolute [
 		if path == "" {
 			return nil, errors.New("a path is empty; leave it out to choose everything")
 		}
-		absolute = append(absolute, e.Config().Dirs.Path(path, cmp.Or(typedIn, workspace.StartingDir(e.Workspace()), e.Workspace())))
+		path = e.Config().Dirs.Path(path, cmp.Or(typedIn, workspace.StartingDir(e.Workspace()), e.Workspace()))
+		if typedIn != "" && policy.Beneath(path, typedIn) { // the workspace may have been found below it
+			path = narrowTo(e.Workspace(), path)
+		}
+		absolute = append(absolute, path)
 	}
 	return absolute, nil
 }

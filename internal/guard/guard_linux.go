@@ -188,7 +188,7 @@ func (g *Guard) Settle() {
 		return
 	}
 	g.vet(replying)
-	if g.report.staged = g.lookAtStaged(); len(g.report.staged) > 0 {
+	if g.report.staged, g.report.unstaged = g.lookAtStaged(); g.report.staged != nil || g.report.unstaged != nil {
 		g.flush()
 	}
 	if !g.idle {

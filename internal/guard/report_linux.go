@@ -17,7 +17,8 @@ type report struct {
 	settings map[string][]string // the keys that were set in the private copy of each config, and held
 	named    []string            // left in place, for the host to run when it is asked to
 	removed  []string
-	staged   []string // held back, though git's index has, or just had, the held version
+	staged   []string // held back, though git's index has the held version
+	unstaged []string // such until now
 	others   []Event
 	// rewritten holds the files that the guard has replaced itself, whose lapse is no news.
 	rewritten map[string]bool
@@ -56,6 +57,10 @@ func (r *report) events(store held.Store) (events []Event) {
 	if paths := relative(r.staged); paths != nil {
 		events = append(events, Event{Text: "git takes the host's version for an edit, which `git add` or `commit -a` would commit, " +
 			"until the held one is applied: " + changes.Listed(paths)})
+	}
+	if paths := relative(r.unstaged); paths != nil {
+		events = append(events, Event{Text: "git no longer has the held version, so a commit has reverted it or a checkout has made it stale: " +
+			changes.Listed(paths)})
 	}
 	return append(events, r.others...)
 }

@@ -19,16 +19,16 @@ type staging struct {
 	names        []string // as the index has them
 }
 
-// lookAtStaged returns those files as they were before the latest change to the index or the store, and as they are
-// after it. If neither has changed, it returns none.
-func (g *Guard) lookAtStaged() (paths []string) {
+// lookAtStaged returns those files, and the held ones that were such until the latest change to the index. If neither the
+// index nor the store has changed, it returns none.
+func (g *Guard) lookAtStaged() (staged, unstaged []string) {
 	r := g.scope.Repository
 	now := staging{store: g.store.Stamp()}
 	if now.store == (held.Stamp{}) || !g.repairs || r.GitDir == "" {
-		return nil
+		return nil, nil
 	}
 	if now.index = held.StampAt(filepath.Join(r.GitDir, "index")); now.index == g.staged.index && now.store == g.staged.store {
-		return nil
+		return nil, nil
 	}
 	withheld := map[string]bool{}               // by the path in the index
 	copied := slices.Collect(maps.Keys(g.dirs)) // commands see the held version in these
@@ -44,13 +44,16 @@ func (g *Guard) lookAtStaged() (paths []string) {
 			}
 		}
 	}
-	for _, name := range slices.Concat(g.staged.names, now.names) {
-		if withheld[name] {
-			paths = append(paths, filepath.Join(r.Tree, name))
+	for _, name := range now.names {
+		staged = append(staged, filepath.Join(r.Tree, name))
+	}
+	for _, name := range g.staged.names {
+		if withheld[name] && !slices.Contains(now.names, name) {
+			unstaged = append(unstaged, filepath.Join(r.Tree, name))
 		}
 	}
 	g.staged = now
-	return paths
+	return staged, unstaged
 }
 
 func (g *Guard) holdsAsStaged(entry git.Entry) bool {

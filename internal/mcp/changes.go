@@ -16,7 +16,7 @@ import (
 type changesArguments struct {
 	JobID  string   `json:"job_id" doc:"Only what changed while this job ran."`
 	Format string   `json:"format" enum:"list,diff" default:"list"`
-	Paths  []string `json:"paths" doc:"Only these files or directories."`
+	Paths  []string `json:"paths" doc:"Only these, from the workspace root."`
 }
 
 func (t *tools) listChanges(ctx context.Context, _ *Call, a changesArguments) (*Result, error) {

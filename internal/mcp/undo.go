@@ -14,7 +14,7 @@ import (
 type undoArguments struct {
 	JobID string   `json:"job_id" doc:"Default: the last command that changed anything, which may be an undo."`
 	Since bool     `json:"since" doc:"Also every later job."`
-	Paths []string `json:"paths" doc:"Only these files or directories."`
+	Paths []string `json:"paths" doc:"Only these, from the workspace root."`
 }
 
 func (t *tools) undo(ctx context.Context, _ *Call, a undoArguments) (*Result, error) {

@@ -3,6 +3,7 @@ package mounts
 import (
 	"cmp"
 	"io/fs"
+	"os"
 	"path/filepath"
 	"slices"
 	"strings"
@@ -24,6 +25,17 @@ const (
 
 // IsPoint reports whether a file of the private home with this mode is one that Prepare has made to mount on.
 func IsPoint(mode fs.FileMode) bool { return mode&^0o500 == 0 }
+
+// LeadsToPoint reports whether a path in the private home is one that Prepare has made to mount on, or a directory above one.
+func LeadsToPoint(home, path string) bool {
+	register, _ := os.ReadFile(home + registerSuffix) // without one there are no points
+	return slices.ContainsFunc(strings.Split(string(register), "\x00"), func(name string) bool {
+		return policy.Beneath(filepath.Join(home, name), path)
+	})
+}
+
+// registerSuffix makes the name of the file, beside a private home, that lists its mount points.
+const registerSuffix = ".mounts"
 
 // withHome fits the private home into a plan of grants: it moves the home's bind to Home.At, and adds the shared
 // directories. Those that are missing, or that lead through a link in one of the plantable trees, are left out.

@@ -169,11 +169,11 @@ var registers struct {
 func register(root *os.Root, points Plan) error {
 	registers.Lock()
 	defer registers.Unlock()
-	fd, err := unix.Open(root.Name()+".mounts", unix.O_RDWR|unix.O_CREAT|unix.O_APPEND|unix.O_NOFOLLOW|unix.O_CLOEXEC, 0o600)
+	fd, err := unix.Open(root.Name()+registerSuffix, unix.O_RDWR|unix.O_CREAT|unix.O_APPEND|unix.O_NOFOLLOW|unix.O_CLOEXEC, 0o600)
 	if err != nil {
-		return fmt.Errorf("open %s.mounts: %w", root.Name(), err)
+		return fmt.Errorf("open %s: %w", root.Name()+registerSuffix, err)
 	}
-	file := os.NewFile(uintptr(fd), root.Name()+".mounts")
+	file := os.NewFile(uintptr(fd), root.Name()+registerSuffix)
 	err = updateRegister(root, file, points)
 	if earlier := registers.open[root.Name()]; earlier != nil {
 		_ = earlier.Close()
@@ -284,6 +284,23 @@ func LinkGrants(p policy.Policy) {
 			}
 		}
 	}
+}
+
+// Aliases maps the mount points that LinkGrants cannot fill, those of the workspace and of writable directories, to what a
+// mount would show there.
+func Aliases(p policy.Policy) map[string]string {
+	grants, err := Grants(p)
+	if err != nil || p.Home.Dir == "" {
+		return nil
+	}
+	aliases := map[string]string{}
+	for _, point := range pointsOf(grants, p.Home) {
+		at := filepath.Join(p.Home.Dir, point.Target)
+		if point.Kind == Bind && point.Dir && (point.Writable || point.Source == p.Workspace) && at != point.Source {
+			aliases[at] = point.Source
+		}
+	}
+	return aliases
 }
 
 // copyToPoint writes a small file into its mount point. It does so in place, since to replace the point would unmount it

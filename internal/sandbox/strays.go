@@ -9,6 +9,7 @@ import (
 	"sync"
 
 	"bulkhead/internal/changes"
+	"bulkhead/internal/mounts"
 	"bulkhead/policy"
 )
 
@@ -44,7 +45,9 @@ func (s *strays) notice() string {
 		for _, name := range namesIn(s.dirs[0], dir) {
 			if path := filepath.Join(dir, name); !s.known[path] && !strings.HasPrefix(name, ".") && name != "go" {
 				s.known[path] = true
-				fresh = append(fresh, "~"+strings.TrimPrefix(path, s.dirs[0]))
+				if !mounts.LeadsToPoint(s.dirs[0], path) { // which another sandbox may have made meanwhile
+					fresh = append(fresh, "~"+strings.TrimPrefix(path, s.dirs[0]))
+				}
 			}
 		}
 	}

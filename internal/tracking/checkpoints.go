@@ -146,7 +146,7 @@ func (t *Tracker) endCheckpoint(id string) (notice string) {
 		parts = append(parts, fmt.Sprintf("this command deleted %d files; `bulkhead undo %s` brings them back", losses.Deleted, id))
 	}
 	if len(losses.Unkept) > 0 {
-		parts = append(parts, "removed, and too large or ignored by git, so undo cannot bring it back: "+changes.Listed(losses.Unkept))
+		parts = append(parts, "removed in whole or in part, and too large or ignored by git, so undo cannot bring it back: "+changes.Listed(losses.Unkept))
 	}
 	return strings.Join(parts, "; ")
 }

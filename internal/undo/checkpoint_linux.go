@@ -183,8 +183,7 @@ func (s *Store) sortOut(scanned []edit) (edits, step []change) {
 		}
 		edits = append(edits, c)
 		recount = recount || c.new.skipped == noRoom
-		replacedUnseen := c.old.isDir() && c.old.skipped == ignoredDirectory && c.old.ino != c.new.ino
-		if !edit.quiet && (replacedUnseen || !s.equivalent(c.path, &c.old, &c.new)) {
+		if !edit.quiet && (c.losesUnkept() || !s.equivalent(c.path, &c.old, &c.new)) {
 			step = append(step, c)
 			if isIgnoreFile(c.path) || path.Base(c.path) == ".git" {
 				s.index.rulesChanged = 1

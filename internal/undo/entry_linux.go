@@ -41,7 +41,8 @@ type entry struct {
 	doubtful           bool
 	ino                uint64
 	size, mtime, ctime int64
-	// offset is where the content lies in the store, and sum its SHA-256. A link's content is its target.
+	// offset is where the content lies in the store, and sum its SHA-256. A link's content is its target. For an ignored
+	// directory, offset is the number of its entries.
 	offset int64
 	sum    [sha256.Size]byte
 }
@@ -88,6 +89,17 @@ func sameVersion(a, b *entry) bool {
 		return a.sum == b.sum
 	}
 	return a.sameInode(b)
+}
+
+// losesUnkept says whether something that the store lacks is gone from a path, as far as stat and a count of entries show.
+func (c *change) losesUnkept() bool {
+	switch c.old.skipped {
+	case ignoredDirectory:
+		return c.new.ino != c.old.ino || c.new.format() != c.old.format() || c.new.skipped == ignoredDirectory && c.new.offset < c.old.offset
+	case ignoredLargeFile, largeFile, noRoom:
+		return c.new.ino != c.old.ino || c.new.size < c.old.size
+	}
+	return false
 }
 
 // change is the difference at one path.

@@ -115,15 +115,16 @@ func countDeleted(step []change) (deleted int) {
 	return deleted
 }
 
-// removedUnkept lists the files and directories that are gone, and were not kept. What was only moved is not among them.
+// removedUnkept lists the paths that have lost something which was not kept. What was only moved is not among them. A new file
+// often gets the number of one just removed, so that alone shows no move.
 func removedUnkept(step []change) (paths []string) {
-	moved := map[uint64]bool{}
+	arrived := map[uint64]*entry{}
 	for i := range step {
-		moved[step[i].new.ino] = true
+		arrived[step[i].new.ino] = &step[i].new
 	}
 	for i := range step {
 		c := &step[i]
-		if c.old.skipped != kept && c.old.skipped != special && !c.new.exists() && !moved[c.old.ino] {
+		if moved := arrived[c.old.ino]; c.losesUnkept() && (moved == nil || moved == &c.new || !moved.sameInode(&c.old)) {
 			paths = append(paths, c.path)
 		}
 	}

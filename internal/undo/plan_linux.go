@@ -93,6 +93,10 @@ func (p *plan) reverse(net *netChange) {
 		p.leave(net.path, "replaced, and not kept: "+p.why(net.old.skipped))
 		return
 	}
+	if net.old.skipped == ignoredDirectory && now.isDir() && net.losesUnkept() {
+		p.leave(net.path, "something in it was removed, and not kept: "+p.why(net.old.skipped))
+		return
+	}
 	if p.equivalent(net.path, &now, &net.old) {
 		return
 	}

@@ -198,7 +198,9 @@ func (s *scan) directory(p string, n *node, now entry, how visit) {
 			return
 		}
 	}
-	if now.skipped != kept {
+	if now.skipped == ignoredDirectory {
+		now.offset = s.countEntries(p, n, &now)
+	} else if now.skipped != kept {
 		now.racy = false // nothing hangs on its times
 	}
 	if now != n.entry {
@@ -215,6 +217,15 @@ func (s *scan) directory(p string, n *node, now entry, how visit) {
 			s.look(n, join(p, name), how)
 		}
 	}
+}
+
+// countEntries is all that is known of an ignored directory, and enough to tell that a command has emptied it.
+func (s *scan) countEntries(p string, n *node, now *entry) int64 {
+	if n.skipped == ignoredDirectory && n.sameStamp(now) && !n.racy {
+		return n.offset
+	}
+	names, _ := s.workspace.list(p) // one that is closed counts as empty
+	return int64(len(names))
 }
 
 func (s *scan) whySkipDirectory(p string, how visit) skip {

@@ -113,7 +113,7 @@ func (s *Store) latestStep(steps timeline, selection Selection) (step, error) {
 
 // matters is false for the by-products that a command which only looks at things can leave.
 func (c *change) matters() bool {
-	return c.new.skipped != ignoredDirectory || c.old.exists() && c.old.skipped != ignoredDirectory
+	return c.new.skipped != ignoredDirectory || c.old.exists() && c.old.skipped != ignoredDirectory || c.losesUnkept()
 }
 
 func (s Selection) covers(p string) bool {
@@ -168,8 +168,7 @@ func (sp *span) selected() (list []*netChange) {
 	for _, p := range slices.SortedFunc(maps.Keys(sp.changes), comparePaths) {
 		net := sp.changes[p]
 		onTheWay := net.old.isDir() && !net.new.isDir() && sp.selection.leadsTo(p)
-		replacedUnseen := net.old.skipped == ignoredDirectory && net.old.ino != net.new.ino
-		if (sp.selection.covers(p) || onTheWay) && (replacedUnseen || !sameVersion(&net.old, &net.new)) {
+		if (sp.selection.covers(p) || onTheWay) && (net.losesUnkept() || !sameVersion(&net.old, &net.new)) {
 			list = append(list, net)
 		}
 	}

@@ -124,7 +124,7 @@ func (s Setup) writeSupplied() error {
 
 // noteForeignWorkspace is for root, who can write another user's files outside the sandbox, and not inside.
 func (s *Setup) noteForeignWorkspace() {
-	if os.Geteuid() != 0 || s.Policy.Access == policy.ReadOnly {
+	if os.Geteuid() != 0 || s.Policy.Access != policy.ReadWrite {
 		return
 	}
 	if owner, closed := closedToRoot(s.Policy.Workspace); closed {

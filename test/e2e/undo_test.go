@@ -155,7 +155,7 @@ func TestUndoFindsTheCommandThatRanInASubdirectory(t *testing.T) {
 	inSubdirectory("run", "--", "rm", "b", "c")
 	f.Succeed("undo", "src/b")
 	wantText(f, "src/b", "0\n")
-	f.Succeed("undo") // which reverses that undo
+	f.Succeed("undo", ".") // which reverses that undo
 	if f.Exists("src/b") || f.Exists("src/c") {
 		t.Error("the wrong job was undone")
 	}
@@ -166,11 +166,25 @@ func TestUndoFindsTheCommandThatRanInASubdirectory(t *testing.T) {
 	inSubdirectory("undo")
 	wantText(f, "a", "1\n")
 	harness.Contains(t, f.Run("undo", "never").Stderr, "at those paths")
+
+	inSubdirectory("run", "--", "touch", "d")
+	f.Shell("rm -r src")
+	f.Succeed("undo", "a")
 }
 
 func TestWhatUndoDoesNotKeepIsSaid(t *testing.T) {
 	f := fixture(t)
-	f.Shell("git init -q; mkdir data cache; echo 0 | tee a data/db cache/x; printf 'data/\\ncache*/\\n' >.gitignore")
-	lacks(t, f.Run("run", "--", "mv", "cache", "cache2").Stderr, "cannot bring")
-	harness.Contains(t, f.Run("run", "--", "rm", "-r", "data").Stderr, "undo cannot bring it back: data")
+	f.Shell("git init -q; printf 'data*\\n' >.gitignore")
+	for command, loses := range map[string]bool{
+		"rm -r data": true, "rm -r data; echo done >log": true, "rm -r data; mkdir out": true, "rm -r data; mkdir data": true,
+		"rm data/*": true, ": >data.bin": true, "mv data data2": false, "touch data/more; echo >>data.bin": false,
+	} {
+		f.Shell("rm -rf data* log out; mkdir data; echo 0 >data/db; truncate -s 9M data.bin")
+		if r := f.Run("run", "-c", command); strings.Contains(r.Stderr, "undo cannot bring it back: data") != loses {
+			t.Errorf("%s: %+v", command, r)
+		}
+		if r := f.Run("undo"); loses && !strings.Contains(r.Stdout, command) {
+			t.Errorf("after %s, an earlier job was undone: %+v", command, r)
+		}
+	}
 }

@@ -146,21 +146,30 @@ func TestACheckoutLeadsBackToTrackedSettings(t *testing.T) {
 
 func TestResultsSayWhenACommitWouldRevertAHeldFile(t *testing.T) {
 	eachTarget(t, racing, func(t *testing.T, r *rig) {
-		const warning = "git takes the host's version for an edit"
 		r.useGit("staged")
 		r.Shell("echo A=1 >.envrc; git add -A; git commit -qm one; git switch -qc two; echo A=2 >.envrc; git commit -qam two; git switch -q main")
 		for _, step := range []struct {
-			command string
-			warns   bool
+			command, warning string
 		}{
-			{"git switch -q two", true},
-			{"cat file", false},
-			{"echo more >>file; git commit -qam more", true},
-			{"echo most >>file; git commit -qam most", false}, // the index has the host's version by now
+			{"git switch -q two", "git takes the host's version for an edit"},
+			{"cat file", ""},
+			{"echo more >>file; git commit -qam more", "a commit has reverted it"},
+			{"echo most >>file; git commit -qam most", ""}, // the index has the host's version by now
 		} {
-			if result, _ := r.sh(step.command); strings.Contains(result.Stderr, warning) != step.warns {
+			if result, _ := r.sh(step.command); !strings.Contains(result.Stderr, step.warning) || step.warning == "" && strings.Contains(result.Stderr, ".envrc") {
 				t.Errorf("%s: %+v", step.command, result)
 			}
+		}
+	})
+}
+
+func TestTheWorkspaceIsReachedThroughTheHome(t *testing.T) {
+	eachTarget(t, func(tg target) bool { return tg.name == "landlock" || tg.name == "landlock-no-userns" }, func(t *testing.T, r *rig) {
+		r.Shell("mkdir -p ~/code/app ~/out; echo one >~/code/app/a")
+		got := r.must(`cat ~/code/app/a; find ~/code/app -type f | wc -l; echo two >~/out/b; cd ~/code; cat app/a; cd ~/code/app; echo three >c; ls`,
+			"--workspace", r.Home+"/code/app", "--write", r.Home+"/out")
+		if onHost := r.Shell("cat ~/out/b ~/code/app/c"); got != "one\n1\none\na\nc\n" || onHost != "two\nthree\n" {
+			t.Errorf("inside %q, on the host %q", got, onHost)
 		}
 	})
 }
