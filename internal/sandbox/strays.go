@@ -7,6 +7,7 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"time"
 
 	"bulkhead/internal/changes"
 	"bulkhead/internal/mounts"
@@ -20,10 +21,12 @@ type strays struct {
 	// dirs are the private home and the directories in it that lead to the workspace, on the host.
 	dirs  []string
 	known map[string]bool
+	// listed holds each directory's time when it was last listed, which spares most commands the listing.
+	listed map[string]time.Time
 }
 
 func watchForStrays(p policy.Policy) *strays {
-	s := &strays{known: map[string]bool{}}
+	s := &strays{known: map[string]bool{}, listed: map[string]time.Time{}}
 	if p.Home.Dir != "" {
 		s.dirs = []string{p.Home.Dir}
 	}
@@ -42,6 +45,9 @@ func (s *strays) notice() string {
 	defer s.mu.Unlock()
 	var fresh []string
 	for _, dir := range s.dirs {
+		if !s.mayHaveChanged(dir) {
+			continue
+		}
 		for _, name := range namesIn(s.dirs[0], dir) {
 			if path := filepath.Join(dir, name); !s.known[path] && !strings.HasPrefix(name, ".") && name != "go" {
 				s.known[path] = true
@@ -56,6 +62,18 @@ func (s *strays) notice() string {
 	}
 	slices.Sort(fresh)
 	return fmt.Sprintf("made in the sandbox's private home, and not in yours: %s; on the host, that home is %s", changes.Listed(fresh), s.dirs[0])
+}
+
+func (s *strays) mayHaveChanged(dir string) bool {
+	const clockTick = 20 * time.Millisecond // within which a further change could leave the time as it is
+	info, err := os.Lstat(dir)
+	if err != nil || info.ModTime().Equal(s.listed[dir]) {
+		return false
+	}
+	if time.Since(info.ModTime()) > clockTick {
+		s.listed[dir] = info.ModTime()
+	}
+	return true
 }
 
 // namesIn lists the start of a directory in the home. It follows no link out of the home, which commands could plant.
