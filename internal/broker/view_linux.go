@@ -7,6 +7,7 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+	"strconv"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -22,7 +23,9 @@ type view struct {
 	readable []string
 	writable []string
 	private  []privateDir
-	carved   []string // the hidden paths that Landlock was told to leave out
+	// aliases maps each of Config.Aliases to a real link that takes its place, so that tools find and store the real path.
+	aliases map[string]string
+	carved  []string // the hidden paths that Landlock was told to leave out
 
 	// privateUsed and privateLinked spare the calls that only look at a path from resolving it, until a private
 	// directory has been entered, or a link leads into one.
@@ -44,6 +47,7 @@ func newView(config Config, plan mounts.Plan) *view {
 		readable: append(config.Scratch.writable(), "/proc"),
 		writable: config.Scratch.writable(),
 		private:  privateDirs(config.Scratch, plan),
+		aliases:  linkAliases(config),
 		covers:   map[string][]mounts.Mount{},
 		links:    map[string]string{},
 	}
@@ -67,6 +71,17 @@ func newView(config Config, plan mounts.Plan) *view {
 		v.add(m)
 	}
 	return v
+}
+
+func linkAliases(config Config) map[string]string {
+	links := map[string]string{}
+	for path, granted := range config.Aliases {
+		link := filepath.Join(config.Scratch.Disk, "alias-"+strconv.Itoa(len(links)))
+		if os.Symlink(granted, link) == nil { // otherwise commands have to write the real path
+			links[path] = link
+		}
+	}
+	return links
 }
 
 // cover adds protections to a running sandbox. It fails for one that Landlock has already given away.
@@ -283,8 +298,9 @@ func (v *view) namesLink(text string) bool {
 }
 
 func (v *view) namesAlias(text string) bool {
-	for path := range v.config.Aliases {
-		if policy.Beneath(text, path) || policy.Beneath(strings.TrimPrefix(text, "./"), filepath.Base(path)) {
+	text = filepath.Clean(text)
+	for path := range v.aliases {
+		if policy.Beneath(text, path) || policy.Beneath(text, filepath.Base(path)) {
 			return true
 		}
 	}

@@ -283,10 +283,10 @@ func (w *walk) cross(name string) (string, error) {
 			return ".", w.jumpTo(private.real)
 		}
 	}
-	switch granted := w.view.config.Aliases[w.path+"/"+name]; {
-	case granted != "":
+	switch link := w.view.aliases[w.path+"/"+name]; {
+	case link != "":
 		w.followedPlanned = true
-		return ".", w.jumpTo(granted)
+		return filepath.Base(link), w.jumpTo(filepath.Dir(link))
 	case name == "..":
 		return ".", w.moveTo(unix.Openat(w.dir, name, directory, 0))
 	case w.path == "/proc" && isBrokers("/proc/"+name):

@@ -168,7 +168,7 @@ func explainPrivate(path, tree string, write bool) Verdict {
 	_, err := os.Lstat(filepath.Join(tree, top))
 	switch {
 	case tree == "/proc" && write:
-		return Verdict{Rule: "the kernel's settings cannot be changed from a sandbox"}
+		return Verdict{Rule: "nothing in /proc can be changed from a sandbox"}
 	case tree == "/proc" || path == tree || slices.Contains(mounts.Devices(), path),
 		tree == "/dev" && slices.Contains([]string{"pts", "ptmx", "fd", "stdin", "stdout", "stderr", "tcp", "udp"}, top),
 		tree != "/dev" && err != nil:

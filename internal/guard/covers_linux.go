@@ -261,7 +261,7 @@ func (g *Guard) mount(found gap, sealed bool) {
 	case err != nil:
 		g.covers.files[found.Path].sealed = false
 		event.Fatal = true
-		event.Text += ", and the sandbox was closed because it could not protect it in place"
+		event.Text += fmt.Sprintf(", and the sandbox was closed because it could not protect it in place (%v)", err)
 	case found.lapsed && !g.rewritten(found.Real):
 		event.Text += "; its protection is restored"
 	case found.lapsed || found.known || judged:

@@ -42,7 +42,7 @@ func (g *Guard) takeStock() {
 	basis := basisOf(g.scope)
 	g.survey.recalled = recall(g.recollectionFile(), basis)
 	w, _ := g.survey.changes(g.judge())
-	w.followGitlinks()
+	g.linked, _ = w.followGitlinks()
 	// From here on the scope may grow, and the basis with it.
 	g.survey.recalled = recollection{}
 	if g.survey.work >= worthRecalling {

@@ -269,6 +269,7 @@ func readDirectory(dir string) (entries []fs.DirEntry, stamp held.Stamp, err err
 		if err != nil {
 			return err
 		}
+		watch.KeepAccessTime(fd)
 		file := os.NewFile(uintptr(fd), dir)
 		defer file.Close()
 		stamp = held.StampAt(dir)

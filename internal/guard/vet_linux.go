@@ -78,19 +78,24 @@ func (g *Guard) find() findings {
 	}
 	w, quiet := g.survey.changes(g.judge())
 	g.workspaceTouched = g.workspaceTouched || !quiet
+	var newTrees []string
 	if !quiet {
-		var escaping []string
-		g.linked, escaping = w.followGitlinks()
+		linked, escaping := w.followGitlinks()
+		newTrees = slices.DeleteFunc(slices.Clone(linked), func(tree string) bool { return slices.Contains(g.linked, tree) })
+		g.linked = linked
 		for _, index := range escaping {
 			g.condemned[index] = "an index that leads git out of the repository"
 		}
 	}
-	// The user's own settings can name hooks by a relative path, which holds in every new repository too.
 	for _, dir := range w.newGitDirs {
 		if filepath.Base(dir) == ".git" {
-			added := g.obey(git.Obeyed(g.setup.GitConfigs, filepath.Dir(dir), g.scope.Home))
-			w.found = append(w.found, g.survey.everything(g.judge(), added...).found...)
+			newTrees = append(newTrees, filepath.Dir(dir))
 		}
+	}
+	// The user's own settings can name hooks by a relative path, which holds in every new repository and submodule too.
+	for _, tree := range newTrees {
+		added := g.obey(git.Obeyed(g.setup.GitConfigs, tree, g.scope.Home))
+		w.found = append(w.found, g.survey.everything(g.judge(), added...).found...)
 	}
 	candidates := slices.Concat(w.found, g.obeyedElsewhere(), slices.Collect(maps.Keys(g.suspects)))
 	for path, e := range g.ledger {

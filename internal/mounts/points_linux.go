@@ -293,10 +293,11 @@ func Aliases(p policy.Policy) map[string]string {
 	if err != nil || p.Home.Dir == "" {
 		return nil
 	}
+	ownCache := filepath.Dir(filepath.Dir(p.Home.Dir)) // whose directories commands know by their real paths
 	aliases := map[string]string{}
 	for _, point := range pointsOf(grants, p.Home) {
 		at := filepath.Join(p.Home.Dir, point.Target)
-		if point.Kind == Bind && point.Dir && (point.Writable || point.Source == p.Workspace) && at != point.Source {
+		if point.Kind == Bind && point.Dir && (point.Writable || point.Source == p.Workspace) && !policy.Beneath(point.Source, ownCache) {
 			aliases[at] = point.Source
 		}
 	}

@@ -18,7 +18,7 @@ import (
 // in a project just below the home. Tools keep their own files under names that start with a dot.
 type strays struct {
 	mu sync.Mutex
-	// dirs are the private home and the directories in it that lead to the workspace, on the host.
+	// dirs are the private home and the directories in it that lead to the workspace or stand for another work tree, on the host.
 	dirs  []string
 	known map[string]bool
 	// listed holds each directory's time when it was last listed, which spares most commands the listing.
@@ -33,6 +33,11 @@ func watchForStrays(p policy.Policy) *strays {
 	for dir := filepath.Dir(p.Workspace); dir != p.Home.At && policy.Beneath(dir, p.Home.At); dir = filepath.Dir(dir) {
 		if dir != p.Home.Sealed {
 			s.dirs = append(s.dirs, filepath.Join(p.Home.Dir, strings.TrimPrefix(dir, p.Home.At)))
+		}
+	}
+	for path := range p.StandIns {
+		if filepath.Base(path) == ".git" && policy.Beneath(path, p.Home.At) { // another work tree, which is empty here
+			s.dirs = append(s.dirs, filepath.Join(p.Home.Dir, strings.TrimPrefix(filepath.Dir(path), p.Home.At)))
 		}
 	}
 	s.notice()

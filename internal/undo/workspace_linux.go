@@ -108,6 +108,7 @@ func (w *workspace) list(p string) ([]string, error) {
 	if err != nil {
 		return nil, err
 	}
+	watch.KeepAccessTime(fd)
 	dir := os.NewFile(uintptr(fd), p)
 	defer dir.Close()
 	names, err := dir.Readdirnames(0)
@@ -131,6 +132,7 @@ func (w *workspace) openFile(p string) (*os.File, entry, error) {
 		return nil, entry{}, unix.ENOENT
 	}
 	_, _ = unix.FcntlInt(uintptr(fd), unix.F_SETFL, 0) // or Go would try to poll it
+	watch.KeepAccessTime(fd)
 	return os.NewFile(uintptr(fd), p), entryOf(&st, clock), nil
 }
 

@@ -103,6 +103,7 @@ func (t *Tree) read(d *directory, how discovery) {
 		t.noteChangeTime(d)
 		return
 	}
+	KeepAccessTime(fd)
 	dir := os.NewFile(uintptr(fd), d.path)
 	defer dir.Close()
 	t.setCause(d, t.addWatch(d, fd))
@@ -190,6 +191,7 @@ func (t *Tree) poll(d *directory) {
 	if err != nil {
 		return
 	}
+	KeepAccessTime(fd)
 	dir := os.NewFile(uintptr(fd), d.path)
 	defer dir.Close()
 	_ = t.list(d, dir, repolled) // it is polled either way

@@ -269,3 +269,7 @@ func Recent(changed, clock int64) bool {
 	}
 	return changed >= clock
 }
+
+// KeepAccessTime has reading through fd leave the file's access time alone, since commands can see that. The kernel allows it
+// only to the file's owner.
+func KeepAccessTime(fd int) { _, _ = unix.FcntlInt(uintptr(fd), unix.F_SETFL, unix.O_NOATIME) }

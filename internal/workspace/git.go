@@ -153,15 +153,29 @@ func (s *Setup) protectGitDir(r git.Repository, configs []git.Config) {
 			s.Protection.Obeyed = append(s.Protection.Obeyed, slices.Compact([]string{path, mounts.RealPath(path)})...)
 		}
 	}
-	// A worktree within the workspace has no mounts, so that `git worktree remove` works. To commands, any other looks
-	// abandoned, and its mounts also keep `git worktree prune` from it.
+	// A worktree within the workspace has no mounts, so that `git worktree remove` works. Any other is kept from commands.
 	worktrees, _ := os.ReadDir(filepath.Join(r.Common, "worktrees"))
 	for _, worktree := range worktrees {
 		dir := filepath.Join(r.Common, "worktrees", worktree.Name())
 		tree := filepath.Dir(git.ExpandPath(git.Pointer(filepath.Join(dir, "gitdir")), s.dirs.Home, dir))
 		if within := policy.Beneath(tree, s.Policy.Workspace) && tree != s.Policy.Workspace; !within && (dir == r.GitDir || isDir(tree)) {
 			s.protect(filepath.Join(dir, "commondir"), filepath.Join(dir, "gitdir"))
+			s.keepFromPruning(tree, dir)
 		}
+	}
+}
+
+// keepFromPruning shows commands a .git file in a work tree that they cannot see. Without one, `git worktree prune` and
+// `git gc` take the tree for gone, and delete its index.
+func (s *Setup) keepFromPruning(tree, gitDir string) {
+	p, dotGit := &s.Policy, filepath.Join(tree, ".git")
+	if tree == s.git.repository.Tree || policy.BeneathAny(tree, append(realPaths(slices.Concat(p.Read, p.Write)), p.Workspace)) {
+		return
+	}
+	// A command may have written the path, so it counts only if the tree points back.
+	if linked, found := git.At(tree); found && linked.GitDir == gitDir && mounts.RealPath(dotGit) == dotGit {
+		p.System = append(p.System, dotGit)
+		s.standIn(dotGit, "This work tree is outside the sandbox.\n")
 	}
 }
 

@@ -166,10 +166,49 @@ func TestResultsSayWhenACommitWouldRevertAHeldFile(t *testing.T) {
 func TestTheWorkspaceIsReachedThroughTheHome(t *testing.T) {
 	eachTarget(t, func(tg target) bool { return tg.name == "landlock" || tg.name == "landlock-no-userns" }, func(t *testing.T, r *rig) {
 		r.Shell("mkdir -p ~/code/app ~/out; echo one >~/code/app/a")
-		got := r.must(`cat ~/code/app/a; find ~/code/app -type f | wc -l; echo two >~/out/b; cd ~/code; cat app/a; cd ~/code/app; echo three >c; ls`,
+		got := r.must(`cat ~/code/app/a; find ~/code/app/ -type f | wc -l; echo two >~/out/b; cd ~/code; cat app/a; cd ~/code/app; echo three >c; ls; pwd -P`,
 			"--workspace", r.Home+"/code/app", "--write", r.Home+"/out")
-		if onHost := r.Shell("cat ~/out/b ~/code/app/c"); got != "one\n1\none\na\nc\n" || onHost != "two\nthree\n" {
+		if onHost := r.Shell("cat ~/out/b ~/code/app/c"); got != "one\n1\none\na\nc\n"+r.Home+"/code/app\n" || onHost != "two\nthree\n" {
 			t.Errorf("inside %q, on the host %q", got, onHost)
+		}
+	})
+}
+
+func TestPruningLeavesAWorkTreeThatIsOutOfView(t *testing.T) {
+	eachTarget(t, func(tg target) bool { return sandboxes(tg) && !tg.closesAtLapse() && tg.name != "landlock-no-proc" }, func(t *testing.T, r *rig) {
+		r.useGit("pruned")
+		r.Shell("git worktree add -q ../aside; cd ../aside; echo new >staged; git add staged")
+		if got := r.must("git worktree prune -v 2>&1; git gc -q 2>&1; ! cat ../aside/staged 2>/dev/null"); got != "" {
+			t.Error(got)
+		}
+		if got := r.Shell("git -C ../aside status --short"); got != "A  staged\n" {
+			t.Errorf("%q", got)
+		}
+	})
+}
+
+func TestAMovedSubmoduleWorksOnTheHost(t *testing.T) {
+	eachTarget(t, racing, func(t *testing.T, r *rig) {
+		r.useGit("moved")
+		r.Shell(`git config --global core.hooksPath hooks.d
+			git clone -q . .git/lib; git -c protocol.file.allow=always submodule -q add "$PWD/.git/lib" lib; git commit -qm lib`)
+		r.must("mkdir vendor; git mv lib vendor/lib; git commit -qm moved")
+		if got := r.Shell("git status --short; git -C vendor/lib status --short") + r.Succeed("changes", "list"); got != "" {
+			t.Error(got)
+		}
+		r.must("git mv vendor/lib again; mkdir again/hooks.d; echo true >again/hooks.d/pre-commit")
+		if r.Exists("again/hooks.d/pre-commit") {
+			t.Error("a hook stayed in the submodule's new place")
+		}
+	})
+}
+
+func TestARebaseDoesNotGoOnWithoutItsChecks(t *testing.T) {
+	eachTarget(t, racing, func(t *testing.T, r *rig) {
+		r.useGit("checked")
+		r.must("for n in 1 2; do git commit -q --allow-empty -m $n; done; ! git rebase -q -x false HEAD~2")
+		if result, _ := r.sh("git rebase --continue"); result.Code == 0 || !strings.Contains(result.Stderr, "held this step back") {
+			t.Errorf("%+v", result)
 		}
 	})
 }

@@ -156,3 +156,19 @@ func TestAPersonsGitConfigStaysWhileAJobIsBusy(t *testing.T) {
 		}
 	})
 }
+
+func TestAHostsEditAsASandboxOpensDoesNotCloseIt(t *testing.T) {
+	eachTarget(t, racing, func(t *testing.T, r *rig) {
+		r.useGit("opening")
+		for n := range 10 {
+			c := r.serve()
+			edit := r.Program("git", "config", fmt.Sprintf("branch.b%d.remote", n), "origin")
+			r.Must(edit.Start())
+			first := c.Exec("git status --short").Text
+			r.Must(edit.Wait())
+			if text := first + c.Exec("true").Text; strings.Contains(text, "closed") {
+				t.Fatal(text)
+			}
+		}
+	})
+}

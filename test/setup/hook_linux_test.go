@@ -66,7 +66,7 @@ func TestFileToolsReachWhatCommandsDo(t *testing.T) {
 		"~/.ssh/id": {outside, outside}, "keys/id": {outside, outside}, "dangling": {outside, outside}, "deep/../new": {outside, outside},
 		"../outside/x": {outside, outside}, " " + f.Outside: {outside, outside}, "@" + f.Outside: {outside, outside},
 		"file://" + f.Outside: {outside, outside}, "%2e%2e/outside": {outside, outside}, "loop": {"links", "links"},
-		"/proc/self/environ": {"own /proc", "kernel"}, "/tmp/bulkhead-no-such-file": {"own /tmp", "own /tmp"},
+		"/proc/self/environ": {"own /proc", "nothing in /proc"}, "/tmp/bulkhead-no-such-file": {"own /tmp", "own /tmp"},
 		".git/hooks/pre-commit": {"", "read-only"}, "hooks/pre-commit": {"", "read-only"}, ".git/config": {command, command}, ".git/index": {"", command},
 		".claude/settings.json": {"", "read-only"}, "src/.envrc": {"", command}, "src/.git": {"", command}, "editor/tasks.json": {"", "leads to it"},
 		".env": {"masks", "masks"}, "vars": {"masks", "masks"},

@@ -5,6 +5,7 @@ package tools
 import (
 	"os"
 	"path/filepath"
+	"regexp"
 	"slices"
 	"strings"
 	"testing"
@@ -60,12 +61,15 @@ func (m *machine) inHome(files map[string]string) {
 // sameAsOnHost runs shell text inside and then on the host, and wants the same output of both.
 func (m *machine) sameAsOnHost(text string) string {
 	m.t.Helper()
-	inside := m.inside(text)
+	inside := unkeptNotice.ReplaceAllString(m.inside(text), "")
 	if onHost := m.succeed("/bin/bash", "-ec", text); inside != onHost {
 		m.t.Errorf("%s\ninside:\n%s\non the host:\n%s", text, inside, onHost)
 	}
 	return inside
 }
+
+// unkeptNotice is what Bulkhead says after a tool has removed its own ignored files.
+var unkeptNotice = regexp.MustCompile(`(?m)^bulkhead: .*undo cannot bring it back.*\n`)
 
 // awkwardHomes are the ways in which a home's path is not a plain one.
 var awkwardHomes = map[string]func(f *harness.Fixture){

@@ -203,20 +203,24 @@ func harmlessStrategy(name, text string) bool {
 	})
 }
 
+// heldStep stands in a rebase plan for a step that is held. Without it the rebase would go on, and succeed unchecked.
+const heldStep = "exec false # Bulkhead held this step back: `bulkhead changes list` shows it"
+
 // rebasePlan holds the exec lines that the host's own plan did not have.
 func rebasePlan(before, text string) Verdict {
-	trusted := map[string]bool{}
+	trusted := map[string]bool{heldStep: true}
 	for line := range strings.Lines(before) {
 		trusted[strings.TrimSpace(line)] = true
 	}
 	var safe strings.Builder
 	for line := range strings.Lines(text) {
 		command := strings.TrimSpace(line)
-		if runs := strings.HasPrefix(command, "x") || strings.HasPrefix(command, "exec"); !runs || trusted[command] {
-			safe.WriteString(line)
+		if runs := strings.HasPrefix(command, "x") || strings.HasPrefix(command, "exec"); runs && !trusted[command] {
+			line = heldStep + "\n"
 		}
+		safe.WriteString(line)
 	}
-	if safe.Len() == len(text) {
+	if safe.String() == text {
 		return Verdict{}
 	}
 	return Verdict{Action: Hold, Partial: true, Safe: safe.String()}
@@ -277,7 +281,11 @@ func (j *Judge) harmlessWorktree(gitDir, value string) bool {
 	if !inModules || tree == j.Workspace || !policy.Beneath(tree, j.Workspace) || len(j.gitDirsAround(tree)) > 0 {
 		return false
 	}
-	holdsObeyed := slices.ContainsFunc(j.Obeyed, func(path string) bool { return policy.Beneath(path, tree) })
+	holdsObeyed := slices.ContainsFunc(j.Obeyed, func(path string) bool {
+		// What the user's settings name by a relative path lies in every work tree, and is that repository's own.
+		isItsOwn := slices.Contains(j.Obeyed, j.Repository.Tree+strings.TrimPrefix(path, tree))
+		return policy.Beneath(path, tree) && !isItsOwn
+	})
 	kind, _ := j.Kind(filepath.Join(tree, "any"), 0)
 	return kind != Unasked && !holdsObeyed
 }

@@ -77,7 +77,7 @@ func TestOnlyWhatIsNewAndActiveIsTakenOut(t *testing.T) {
 		t.Errorf("%+v", got)
 	}
 	got = j.Change("/w/.git/rebase-merge/git-rebase-todo", "pick 1\nexec mine\n", Version{Text: "exec mine\nexec p\npick 2\n"})
-	if got.Safe != "exec mine\npick 2\n" {
+	if got.Safe != "exec mine\n"+heldStep+"\npick 2\n" {
 		t.Errorf("%+v", got)
 	}
 }
