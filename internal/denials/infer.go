@@ -96,7 +96,8 @@ func (x *Explainer) inferPath(c Command, line string) []backends.Denial {
 			continue
 		}
 		// Any word with a slash could pass for a relative path. A read-only file system is the sandbox's in any case.
-		if !filepath.IsAbs(word) && !exists(filepath.Dir(onHost)) && !(strings.HasPrefix(word, "../") && hasAny(lower, refusedWrite)) {
+		refusedAbove := strings.HasPrefix(word, "../") && hasAny(lower, refusedWrite)
+		if !filepath.IsAbs(word) && !exists(filepath.Dir(onHost)) && !refusedAbove {
 			continue
 		}
 		if v := x.Path(path, write); !v.Allowed {

@@ -26,6 +26,34 @@ const (
 // IsPoint reports whether a file of the private home with this mode is one that Prepare has made to mount on.
 func IsPoint(mode fs.FileMode) bool { return mode&^0o500 == 0 }
 
+// pointsOf lists the steps that need something in the private home. Their targets are relative to it.
+func pointsOf(grants Plan, home policy.Home) Plan {
+	dir := grants.homeTarget(home)
+	points := grants.inHome(dir)
+	for i := range points {
+		points[i].Target = strings.TrimPrefix(points[i].Target, dir+"/")
+	}
+	return points
+}
+
+// Aliases maps the mount points that LinkGrants cannot fill, those of the workspace and of writable directories, to what a
+// mount would show there.
+func Aliases(p policy.Policy) map[string]string {
+	grants, err := Grants(p)
+	if err != nil || p.Home.Dir == "" {
+		return nil
+	}
+	ownCache := filepath.Dir(filepath.Dir(p.Home.Dir)) // whose directories commands know by their real paths
+	aliases := map[string]string{}
+	for _, point := range pointsOf(grants, p.Home) {
+		at := filepath.Join(p.Home.Dir, point.Target)
+		if point.Kind == Bind && point.Dir && (point.Writable || point.Source == p.Workspace) && !policy.Beneath(point.Source, ownCache) {
+			aliases[at] = point.Source
+		}
+	}
+	return aliases
+}
+
 // LeadsToPoint reports whether a path in the private home is one that Prepare has made to mount on, or a directory above one.
 func LeadsToPoint(home, path string) bool {
 	register, _ := os.ReadFile(home + registerSuffix) // without one there are no points

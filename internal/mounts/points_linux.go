@@ -36,16 +36,6 @@ func Prepare(p policy.Policy) (Plan, error) {
 	return grants.build(p)
 }
 
-// pointsOf lists the steps that need something in the private home. Their targets are relative to it.
-func pointsOf(grants Plan, home policy.Home) Plan {
-	dir := grants.homeTarget(home)
-	points := grants.inHome(dir)
-	for i := range points {
-		points[i].Target = strings.TrimPrefix(points[i].Target, dir+"/")
-	}
-	return points
-}
-
 func makePoints(dir string, points Plan) error {
 	root, err := os.OpenRoot(dir)
 	if err != nil {
@@ -284,24 +274,6 @@ func LinkGrants(p policy.Policy) {
 			}
 		}
 	}
-}
-
-// Aliases maps the mount points that LinkGrants cannot fill, those of the workspace and of writable directories, to what a
-// mount would show there.
-func Aliases(p policy.Policy) map[string]string {
-	grants, err := Grants(p)
-	if err != nil || p.Home.Dir == "" {
-		return nil
-	}
-	ownCache := filepath.Dir(filepath.Dir(p.Home.Dir)) // whose directories commands know by their real paths
-	aliases := map[string]string{}
-	for _, point := range pointsOf(grants, p.Home) {
-		at := filepath.Join(p.Home.Dir, point.Target)
-		if point.Kind == Bind && point.Dir && (point.Writable || point.Source == p.Workspace) && !policy.Beneath(point.Source, ownCache) {
-			aliases[at] = point.Source
-		}
-	}
-	return aliases
 }
 
 // copyToPoint writes a small file into its mount point. It does so in place, since to replace the point would unmount it
