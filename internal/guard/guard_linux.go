@@ -71,6 +71,8 @@ type Guard struct {
 	room         *held.Room
 	// mayMerge is set while it is safe to replace the host's configs, because no command is running.
 	mayMerge bool
+	// mergeDue says that this guard is the one to do so: see mustMerge.
+	mergeDue bool
 	closed   bool
 	hostDir  mounts.FileID // the workspace's directory
 }

@@ -145,7 +145,17 @@ func (g *Guard) stampsOf(c *privateConfig) [3]held.Stamp {
 	return [3]held.Stamp{held.StampAt(c.host), held.StampAt(c.copy), g.store.Stamp()}
 }
 
-// hasSettingsToMerge reports whether a command has changed a copy. Merging replaces the host's file, so it takes a pause.
+// mustMerge reports whether the copies' changes go to the host now. Merging replaces the host's file, which takes a pause here,
+// and unmounts it in every other sandbox. So it waits for a reply, and is left to the sandbox whose commands have run.
+func (g *Guard) mustMerge(when moment) bool {
+	if !g.hasSettingsToMerge() {
+		return false
+	}
+	g.mergeDue = g.mergeDue || when == beforeCommand || when == closing || !g.still(when)
+	return g.mergeDue && when != running
+}
+
+// hasSettingsToMerge reports whether a command has changed a copy.
 func (g *Guard) hasSettingsToMerge() bool {
 	for _, c := range g.configs {
 		if c.attached && g.repairs && held.StampAt(c.copy) != c.seen[1] {
@@ -158,9 +168,9 @@ func (g *Guard) hasSettingsToMerge() bool {
 }
 
 func (g *Guard) mergeSettings() {
-	g.mayMerge = true
+	g.mayMerge = g.mergeDue
 	g.syncConfigs()
-	g.mayMerge = false
+	g.mayMerge, g.mergeDue = false, g.mergeDue && g.hasSettingsToMerge()
 }
 
 func (g *Guard) syncConfigs() {

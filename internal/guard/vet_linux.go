@@ -49,7 +49,7 @@ func (g *Guard) vet(when moment) {
 		gaps = g.mountWhileStill(gaps, when)
 	}
 	due := g.sort(found, gaps, when)
-	if len(due) > 0 || len(gaps) > 0 || g.hasSettingsToMerge() {
+	if merge := g.mustMerge(when); merge || len(due) > 0 || len(gaps) > 0 {
 		g.repair(when)
 	}
 	g.syncPrivateCopies(when)

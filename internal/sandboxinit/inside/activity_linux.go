@@ -98,7 +98,8 @@ func (s *standalone) observe() wire.Activity {
 		case isShell && !known:
 			startingUp[info.pid] = true
 			hasChild := slices.ContainsFunc(all, func(child procInfo) bool { return child.parent == info.pid })
-			if now := readThread(info.pid, info.pid); now.asleep() && !hasChild {
+			arrived := !hasChild && mayBeAtGate(info.pid) // first, since a shell that is there stays there
+			if now := readThread(info.pid, info.pid); arrived && now.asleep() {
 				a.shells[info.pid] = now
 			}
 		case isShell && readThread(info.pid, info.pid) != before:
@@ -123,6 +124,12 @@ func (s *standalone) observe() wire.Activity {
 	}
 	a.threads = threads
 	return wire.Activity{QuietSince: a.quietSince, Now: now, Alive: ran || len(commands) > 0}
+}
+
+// mayBeAtGate is false for a shell that is still starting. Such a one sleeps too, whenever it waits for the broker.
+func mayBeAtGate(pid int) bool {
+	call, err := os.ReadFile(procPath(pid, "syscall"))
+	return err != nil || len(awaited(pid, string(call))) > 0
 }
 
 // noteEnd is called for each child that is reaped, with the activity's lock held. p is nil for an orphan.
