@@ -10,8 +10,8 @@
 // command has run since the last look, or if the host's rename was seen undisturbed (witness_linux.go). Any other may be
 // the sandbox's, and is judged.
 //
-// Git's config and tracked settings get private copies that commands can write (privateconfig_linux.go and
-// privatedir_linux.go). After a crash, the next start repairs from a journal (journal_linux.go).
+// Git's config and tracked settings get private copies that commands can write (privateconfig_linux.go,
+// reconcile_linux.go and privatedir_linux.go). After a crash, the next start repairs from a journal (journal_linux.go).
 package guard
 
 import (
