@@ -12,6 +12,12 @@ import (
 
 // mayBeInProc reports whether a path is worth resolving for that. A wrong "no" is safe, since Landlock then refuses.
 func (c *call) mayBeInProc(t target, text string) bool {
+	if strings.Contains(text, "proc/") {
+		return true
+	}
+	if filepath.Ext(text) != "" { // /proc's own names have none, and this spares most of a build's files two calls
+		return false
+	}
 	path := text
 	if !strings.HasPrefix(text, "/") {
 		start, _ := readLinkAt(unix.AT_FDCWD, c.startPath(t.dir))
