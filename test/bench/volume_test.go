@@ -81,7 +81,7 @@ func BenchmarkBuild(b *testing.B) {
 		f.Write("main.go", "package main\n\nimport \"fmt\"\n\nfunc main() { fmt.Println() }\n")
 		f.Env = append(f.Env, "PATH="+os.Getenv("PATH"))
 	}
-	m := medians(3, 1, program(with, "bash", "-c", build), cold(with, "-c", build), cold(without, "-c", build))
+	m := medians(5, 1, program(with, "bash", "-c", build), cold(with, "-c", build), cold(without, "-c", build))
 	ratio(b, "a Go build from an empty cache, against unconfined", m[1], m[0], 1.03)
 	ratio(b, "the same with no namespaces", m[2], m[0], none)
 }
