@@ -84,7 +84,12 @@ func run(ctx context.Context, o options, names []string) error {
 	var failed []string
 	for _, r := range rows {
 		start, verdict := time.Now(), "ok  "
-		if err := boot(ctx, work, r, o); err != nil {
+		err := boot(ctx, work, r, o)
+		if errors.Is(err, errEmulation) {
+			fmt.Printf("%v; booting it once more\n", err)
+			err = boot(ctx, work, r, o)
+		}
+		if err != nil {
 			if ctx.Err() != nil {
 				return errors.New("interrupted")
 			}

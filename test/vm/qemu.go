@@ -5,6 +5,7 @@ import (
 	_ "embed"
 	"errors"
 	"fmt"
+	"io"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -16,6 +17,10 @@ const qemu = "qemu-system-x86_64"
 
 //go:embed init.sh
 var initScript []byte
+
+// The kernel patches its own code by way of a breakpoint. Under emulation the other processor, on rare occasions, still runs that
+// after it has been taken out, and the guest panics.
+var errEmulation = errors.New("the guest's kernel met a breakpoint that the emulator had kept")
 
 // boot runs one row in a new guest, whose disk starts as a copy of work/root.
 func boot(ctx context.Context, work string, r row, o options) error {
@@ -46,10 +51,14 @@ func boot(ctx context.Context, work string, r row, o options) error {
 	guestCtx, cancel := context.WithTimeout(ctx, o.timeout)
 	defer cancel()
 	cmd := exec.CommandContext(guestCtx, qemu, qemuArgs(linux, r, o.accel)...)
-	cmd.Dir, cmd.Stdout, cmd.Stderr = dir, console{}, os.Stderr
+	var printed strings.Builder
+	cmd.Dir, cmd.Stdout, cmd.Stderr = dir, io.MultiWriter(console{}, &printed), os.Stderr
 	cmd.SysProcAttr = &syscall.SysProcAttr{Pdeathsig: syscall.SIGKILL}
 	if err := cmd.Run(); err != nil {
 		return fmt.Errorf("%s: %w", qemu, errors.Join(guestCtx.Err(), err))
+	}
+	if o.accel == "tcg" && strings.Contains(printed.String(), "Oops: int3") {
+		return errEmulation
 	}
 
 	if err := os.MkdirAll(o.results, 0o755); err != nil {
