@@ -45,8 +45,10 @@ func Count(n int) string {
 }
 
 // Listed quotes the first few of some names, so that they fit in a notice.
-func Listed(names []string) string {
-	const most = 4
+func Listed(names []string) string { return ListedUpTo(4, names) }
+
+// ListedUpTo quotes at most so many names, and counts the rest.
+func ListedUpTo(most int, names []string) string {
 	var quoted []string
 	for _, name := range names[:min(len(names), most)] {
 		quoted = append(quoted, Quote(name))

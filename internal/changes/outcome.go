@@ -2,8 +2,6 @@ package changes
 
 import (
 	"errors"
-	"fmt"
-	"strings"
 )
 
 // ErrBusy is returned when the pending changes stayed in use for as long as a call waits.
@@ -40,13 +38,7 @@ func (m Merged) String() string { return Quote(m.Path) + ": " + m.Note }
 type ConflictError struct{ Paths []string }
 
 func (e *ConflictError) Error() string {
-	var names []string
-	for _, p := range e.Paths[:min(len(e.Paths), 50)] {
-		names = append(names, Quote(p))
-	}
-	if more := len(e.Paths) - len(names); more > 0 {
-		names = append(names, fmt.Sprintf("and %d more", more))
-	}
-	return "changed on the host after the sandbox took its copy: " + strings.Join(names, ", ") +
+	const mostNamed = 50
+	return "changed on the host after the sandbox took its copy: " + ListedUpTo(mostNamed, e.Paths) +
 		"; keep both sides with `bulkhead changes merge`, or the host's with `bulkhead changes discard PATH`"
 }

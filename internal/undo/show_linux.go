@@ -55,39 +55,37 @@ func (sp *span) public() []changes.Change {
 	return list
 }
 
-// Knows reports whether a job that changed something has an id that starts so.
-func (s *Store) Knows(ctx context.Context, start string) (known bool) {
+// peek gives look the history as it stands, with no new checkpoint. It does nothing if that cannot be had, since every
+// later use of the store reports what goes wrong here.
+func (s *Store) peek(ctx context.Context, look func(steps timeline, unread error)) {
 	if !s.Exists() || s.acquire(ctx) != nil {
-		return false
+		return
 	}
 	defer s.release()
-	// Every later use of the store reports what goes wrong here.
 	_ = s.locked(ctx, func() error {
-		steps, err := s.readTimeline()
+		look(s.readTimeline())
+		return nil
+	})
+}
+
+// Knows reports whether a job that changed something has an id that starts so.
+func (s *Store) Knows(ctx context.Context, start string) (known bool) {
+	s.peek(ctx, func(steps timeline, _ error) {
 		_, unresolved := steps.resolve(start)
 		known = !errors.Is(unresolved, ErrUnknownJob)
-		return err
 	})
 	return known
 }
 
 // LastChange returns when the latest job that changed anything at the paths did so, or the zero time. No paths mean all.
 func (s *Store) LastChange(ctx context.Context, paths []string) (when time.Time) {
-	if !s.Exists() || s.acquire(ctx) != nil {
-		return when
-	}
-	defer s.release()
-	// Every later use of the store reports what goes wrong here.
-	_ = s.locked(ctx, func() error {
-		steps, err := s.readTimeline()
-		if err != nil {
-			return err
+	s.peek(ctx, func(steps timeline, unread error) {
+		if unread != nil {
+			return
 		}
-		last, err := s.latestStep(steps, Selection{Paths: paths})
-		if err == nil {
+		if last, err := s.latestStep(steps, Selection{Paths: paths}); err == nil {
 			when = time.UnixMicro(last.number)
 		}
-		return err
 	})
 	return when
 }

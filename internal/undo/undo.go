@@ -10,9 +10,7 @@ package undo
 
 import (
 	"errors"
-	"fmt"
 	"io/fs"
-	"strings"
 	"time"
 
 	"bulkhead/internal/changes"
@@ -177,17 +175,11 @@ type ConflictError struct {
 
 func (e *ConflictError) Error() string {
 	const mostNamed = 50
-	var names []string
-	for _, p := range e.Paths[:min(len(e.Paths), mostNamed)] {
-		names = append(names, changes.Quote(p))
-	}
-	if more := len(e.Paths) - len(names); more > 0 {
-		names = append(names, fmt.Sprintf("and %d more", more))
-	}
+	names := changes.ListedUpTo(mostNamed, e.Paths)
 	if e.Midway {
-		return "conflict: changed while the undo was at work, which stopped there: " + strings.Join(names, ", ")
+		return "conflict: changed while the undo was at work, which stopped there: " + names
 	}
-	return "conflict: changed again after the job, so nothing was undone: " + strings.Join(names, ", ")
+	return "conflict: changed again after the job, so nothing was undone: " + names
 }
 
 // Kept describes one workspace's store.

@@ -249,9 +249,7 @@ func TestAnAgentHasTheTerminal(t *testing.T) {
 	terminal.Await("shell-42")
 	terminal.Type("fg\r")
 	terminal.Await("❯")
-	terminal.Type("/exit")
-	terminal.Await("/exit")
-	terminal.Type("\r")
+	leaveClaude(terminal)
 	terminal.Await("claude changed typed")
 	terminal.Await("to go on: bulkhead agent claude -- --continue")
 }
@@ -266,4 +264,11 @@ func TestAnAgentIsFoundWhereItsInstallerLeftIt(t *testing.T) {
 	if result := r.inside(); !r.Exists("ran") {
 		t.Errorf("%+v", result)
 	}
+}
+
+// leaveClaude types /exit, and presses Enter once that shows.
+func leaveClaude(terminal *harness.Terminal) {
+	terminal.Type("/exit")
+	terminal.Await("/exit")
+	terminal.Type("\r")
 }

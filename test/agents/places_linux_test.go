@@ -62,9 +62,7 @@ func TestAPersonApprovesAnAgentsCommandFromAnotherTerminal(t *testing.T) {
 	}
 	r.Succeed("approve", regexp.MustCompile(`bulkhead approve (\w+)`).FindStringSubmatch(r.Succeed("status"))[1])
 	terminal.Await(model.Closing)
-	terminal.Type("/exit")
-	terminal.Await("/exit")
-	terminal.Type("\r")
+	leaveClaude(terminal)
 	terminal.Await("claude changed approved")
 }
 
